@@ -1,0 +1,3 @@
+//! The `dshkit` command.
+
+fn main() {}

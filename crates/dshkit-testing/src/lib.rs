@@ -1,0 +1,1 @@
+//! Test dshkit agents with no API key.
