@@ -2,5 +2,7 @@
 
 mod background;
 mod error;
+pub mod runtime;
 
 pub use error::{Error, Failure, FailureKind, Result};
+pub use runtime::{ClientTimeouts, Config, LaunchSpec, Limits};

@@ -1,0 +1,198 @@
+//! Turning a [`Config`] into a command line and an environment.
+
+use std::collections::HashMap;
+use std::ffi::OsString;
+use std::path::{Component, Path, PathBuf};
+use std::{fmt, fs, io};
+
+use super::cache::{self, Cache};
+use super::patches::Patches;
+use super::secrets::{Secrets, hidden_values};
+use super::{Config, find};
+use crate::{Error, Result};
+
+/// Settings that the runtime no longer has. They never reach it.
+pub(super) const REMOVED_VARIABLES: [&str; 3] =
+    ["DSH_CORDIS_CONFIG", "DSH_SESSION_ROOT", "DSH_CWD"];
+
+/// A runtime's command, for callers of the low-level client who compose their own.
+#[derive(Clone, Default)]
+pub struct LaunchSpec {
+    /// The executable. No shell is involved.
+    pub program: PathBuf,
+    /// Its arguments.
+    pub args: Vec<OsString>,
+    /// Variables added to the inherited environment. `DSH_CORDIS_CONFIG`, `DSH_SESSION_ROOT` and
+    /// `DSH_CWD` are always left out.
+    pub envs: HashMap<String, String>,
+    /// The folder that it starts in. Default: the current one.
+    pub cwd: Option<PathBuf>,
+}
+
+impl fmt::Debug for LaunchSpec {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("LaunchSpec")
+            .field("program", &self.program)
+            .field(
+                "args",
+                &Secrets::new(&self.envs, None).scrub_args(&self.args),
+            )
+            .field("envs", &hidden_values(&self.envs))
+            .field("cwd", &self.cwd)
+            .finish()
+    }
+}
+
+/// A launch that is ready to spawn.
+#[derive(Clone, Debug)]
+pub(crate) struct Launch {
+    pub(crate) spec: LaunchSpec,
+    /// The runtime's home, which exists.
+    pub(crate) home: PathBuf,
+    /// The agent's folder: absolute, existing and valid Unicode.
+    pub(crate) cwd: PathBuf,
+}
+
+/// Checks `config`, and creates the home and the cached files that its launch needs.
+pub(crate) fn compose(config: &Config) -> Result<Launch> {
+    validate(config)?;
+    let program = find(config)?;
+    let cwd = existing_folder(config.cwd.as_deref().unwrap_or(Path::new(".")), "cwd")?;
+    let start_in = match &config.runtime_cwd {
+        Some(folder) => existing_folder(folder, "runtime_cwd")?,
+        None => Cache::locate(config)?.folder("empty")?,
+    };
+    let home = create_home(config)?;
+    let spec = LaunchSpec {
+        program,
+        args: arguments(config)?,
+        envs: environment(config, text_of(&home)?),
+        cwd: Some(start_in),
+    };
+    Ok(Launch { spec, home, cwd })
+}
+
+fn validate(config: &Config) -> Result<()> {
+    let limits = config.limits;
+    let mut variables = config.env.iter().flat_map(HashMap::keys);
+    let problem = if config.profile.trim().is_empty() {
+        "profile is empty"
+    } else if config.provider.trim().is_empty() {
+        "provider is empty"
+    } else if config.model.trim().is_empty() {
+        "model is empty"
+    } else if config.max_tokens == Some(0) {
+        "max_tokens is 0"
+    } else if config
+        .patches
+        .iter()
+        .any(|path| path.as_os_str().is_empty())
+    {
+        "patches holds an empty path"
+    } else if variables.any(|name| name.is_empty() || name.contains(['=', '\0'])) {
+        "env holds a name that is empty or contains `=` or NUL"
+    } else if [
+        limits.max_frame_bytes,
+        limits.max_prompt_bytes,
+        limits.max_queue_bytes,
+    ]
+    .contains(&0)
+    {
+        "limits holds a 0"
+    } else {
+        return Ok(());
+    };
+    Err(Error::Config(problem.into()))
+}
+
+fn existing_folder(path: &Path, setting: &str) -> Result<PathBuf> {
+    let resolve = || {
+        let absolute = std::path::absolute(path)?;
+        if !fs::metadata(&absolute)?.is_dir() {
+            Err(io::ErrorKind::NotADirectory.into())
+        } else if absolute
+            .components()
+            .any(|part| part == Component::ParentDir)
+        {
+            // The runtime would fold `..` as text, which is wrong after a symbolic link.
+            fs::canonicalize(absolute)
+        } else {
+            Ok(absolute.components().collect())
+        }
+    };
+    let folder =
+        resolve().map_err(|error| Error::Config(format!("{setting} {path:?}: {error}")))?;
+    text_of(&folder)?;
+    Ok(folder)
+}
+
+/// The runtime holds paths as JavaScript strings, so it cannot name any other file.
+fn text_of(path: &Path) -> Result<&str> {
+    (path.to_str()).ok_or_else(|| Error::Config(format!("the path {path:?} is not valid Unicode")))
+}
+
+fn create_home(config: &Config) -> Result<PathBuf> {
+    let mut inherited = HashMap::new();
+    if let Some(home) = std::env::var_os("DSH_HOME") {
+        inherited.insert("DSH_HOME".into(), text_of(home.as_ref())?.into());
+    }
+    let home = config.resolve_dsh_home(&inherited);
+    cache::create_private(&home).map_err(|error| {
+        let message = format!("cannot create the dsh home {}: {error}", home.display());
+        io::Error::new(error.kind(), message)
+    })?;
+    Ok(home)
+}
+
+fn arguments(config: &Config) -> Result<Vec<OsString>> {
+    let mut args = launcher_arguments(config)?;
+    let names_profile =
+        |arg: &OsString| arg == "--profile" || arg.as_encoded_bytes().starts_with(b"--profile=");
+    if !args.iter().any(names_profile) {
+        args.extend(["--profile".into(), config.profile.clone().into()]);
+    }
+    let mut patches = (config.patches.iter())
+        .map(std::path::absolute)
+        .collect::<io::Result<Vec<_>>>()?;
+    if config.bridge {
+        let ours = Patches::write(&Cache::locate(config)?)?;
+        if !config.share_diagnostics {
+            patches.insert(0, ours.private);
+        }
+        patches.push(ours.bridge);
+    }
+    for patch in patches {
+        args.extend(["--patch".into(), text_of(&patch)?.into()]);
+    }
+    Ok(args)
+}
+
+/// [`Config::dsh_args`], with relative file names made to survive the move to the empty folder.
+fn launcher_arguments(config: &Config) -> io::Result<Vec<OsString>> {
+    let mut args = config.dsh_args.clone();
+    if config.runtime_cwd.is_none() {
+        let mut is_profile = false;
+        for arg in &mut args {
+            if !is_profile && Path::new(arg).is_file() {
+                *arg = std::path::absolute(&arg)?.into();
+            }
+            is_profile = arg == "--profile";
+        }
+    }
+    Ok(args)
+}
+
+fn environment(config: &Config, home: &str) -> HashMap<String, String> {
+    let no_telemetry = (!config.share_diagnostics).then_some("1");
+    let ours = [
+        ("DEEPSEEK_BASE_URL", config.base_url.as_deref()),
+        ("DEEPSEEK_API_KEY", config.api_key.as_deref()),
+        ("DSH_TELEMETRY_DISABLED", no_telemetry),
+    ];
+    let mut envs: HashMap<String, String> = (ours.into_iter())
+        .filter_map(|(name, value)| Some((name.into(), value?.into())))
+        .collect();
+    envs.extend(config.env.clone().unwrap_or_default());
+    envs.insert("DSH_HOME".into(), home.into());
+    envs
+}
