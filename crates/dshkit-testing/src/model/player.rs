@@ -1,0 +1,103 @@
+//! Keeps each session's place in a [`Script`].
+
+use std::collections::HashMap;
+
+use super::request::Origin;
+use super::{Request, Response, Script};
+
+pub(super) struct Player {
+    script: Script,
+    next_in_sequence: usize,
+    /// Whether any session has begun each rule.
+    begun: Vec<bool>,
+    sessions: HashMap<String, Place>,
+}
+
+#[derive(Default)]
+struct Place {
+    rule: Option<usize>,
+    /// The index of the next response, for each rule that the session has begun.
+    next: HashMap<usize, usize>,
+}
+
+impl Player {
+    pub fn new(script: Script) -> Self {
+        Self {
+            begun: vec![false; script.on.len()],
+            script,
+            next_in_sequence: 0,
+            sessions: HashMap::new(),
+        }
+    }
+
+    pub fn respond(&mut self, request: &Request) -> Option<Response> {
+        let tied = if request.is_compaction() {
+            self.script.compaction.clone()
+        } else {
+            self.tied_response(request)
+        };
+        tied.or_else(|| {
+            let (sequence, next) = (&self.script.sequence, &mut self.next_in_sequence);
+            advance(sequence, next, request.reports())
+        })
+        .or_else(|| self.script.otherwise.clone())
+    }
+
+    fn tied_response(&mut self, request: &Request) -> Option<Response> {
+        if let Some((rule, responses_since)) = self.find_rule(request) {
+            self.begun[rule] = true;
+            let place = self.sessions.entry(request.session_id().into());
+            let place = place.or_default();
+            place.rule = Some(rule);
+            // A fork or a supplied history already holds the responses given so far.
+            place.next.entry(rule).or_insert(responses_since);
+        }
+        // With no match the session goes on where it was: compaction may have removed the prompt.
+        let place = self.sessions.get_mut(request.session_id())?;
+        let rule = place.rule?;
+        let responses = &self.script.on[rule].responses;
+        advance(responses, place.next.get_mut(&rule)?, request.reports())
+    }
+
+    /// The rule for the latest prompt that has one, and how often the model has answered since.
+    fn find_rule(&self, request: &Request) -> Option<(usize, usize)> {
+        let place = self.sessions.get(request.session_id());
+        let texts = request.user_texts().into_iter().rev();
+        let mut prompts = texts.filter(|text| text.origin == Origin::Prompt);
+        prompts.find_map(|prompt| {
+            let rules = self.script.on.iter().enumerate().rev();
+            let (index, _) = rules
+                .filter(|(_, rule)| prompt.text.contains(&rule.prompt))
+                .max_by_key(|&(index, rule)| {
+                    // Rules with the same prompt are taken in turn.
+                    let rank = match place.and_then(|place| place.next.get(&index)) {
+                        Some(&next) if next < rule.responses.len() => 4,
+                        Some(_) if prompt.responses_since > 0 => 3,
+                        None if !self.begun[index] => 2,
+                        None => 1,
+                        Some(_) => 0,
+                    };
+                    (rule.prompt.len(), rank)
+                })?;
+            Some((index, prompt.responses_since))
+        })
+    }
+}
+
+/// Takes the next response. Subagents report sooner or later from run to run, which changes how
+/// often the model is asked, so `after_reports` decides which response is due.
+fn advance(responses: &[Response], next: &mut usize, reports: usize) -> Option<Response> {
+    while let [interim, following, ..] = &responses[(*next).min(responses.len())..] {
+        let overtaken = (interim.after_reports + 1..=reports).contains(&following.after_reports);
+        if !overtaken || interim.calls_tools() {
+            break;
+        }
+        *next += 1;
+    }
+    let response = responses.get(*next)?;
+    if response.after_reports > reports {
+        return Some(Response::text("Waiting for subagents."));
+    }
+    *next += 1;
+    Some(response.clone())
+}

@@ -1,0 +1,355 @@
+//! What the runtime asked the model.
+
+use std::fmt;
+use std::sync::Arc;
+
+use axum::body::Bytes;
+use axum::http::HeaderMap;
+use serde_json::Value;
+
+/// How the texts begin that the runtime adds to user messages. The API does not mark them.
+const RUNTIME_TEXTS: &[&str] = &[
+    "Current runtime context",
+    "<system-reminder>",
+    "Your parent agent id is ",
+    "Background subagent ",
+    "Its closing message:",
+    "It left no closing message.",
+    "background job ",
+    "[model changed: ",
+    "The approval policy changed from ",
+    "The working directory changed from ",
+    "The working directory \"",
+    "You are repeating the exact same tool call",
+    "Repeated tool call detected:",
+    "You are now acting as a compaction engine",
+    "This is an automatically generated checkpoint",
+    "Image sha256:",
+    "Image \"",
+    "[image omitted ",
+    "[File \"",
+];
+
+/// One request from the runtime to the model. Cheap to clone.
+#[derive(Clone)]
+pub struct Request(Arc<Inner>);
+
+struct Inner {
+    headers: HeaderMap,
+    raw: Bytes,
+    body: Value,
+}
+
+/// One message of a [`Request`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Message {
+    /// `user`, `assistant`, or `system` for a change in mid-conversation.
+    pub role: String,
+    /// Its text blocks, a line apart, without those that the runtime added to a user message.
+    pub text: String,
+    /// All its blocks, as sent.
+    pub blocks: Vec<Value>,
+}
+
+/// The result of a tool call, as the model sees it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ToolOutcome {
+    /// The call's id.
+    pub call_id: String,
+    /// The tool's name.
+    pub name: String,
+    /// The result's text blocks, a line apart.
+    pub text: String,
+    /// Whether the call failed.
+    pub is_error: bool,
+}
+
+/// An image in a prompt or a tool result.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Image {
+    /// Such as `image/png`. The runtime may have converted the original.
+    pub media_type: String,
+    /// The encoded bytes.
+    pub base64: String,
+}
+
+/// A text block of a user message.
+pub(super) struct UserText<'a> {
+    pub text: &'a str,
+    pub origin: Origin,
+    /// How many assistant messages follow it.
+    pub responses_since: usize,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Origin {
+    Prompt,
+    /// The first line of a subagent's message, or of the notice that it has ended.
+    Report,
+    Runtime,
+}
+
+impl Request {
+    pub(super) fn parse(headers: HeaderMap, raw: Bytes) -> serde_json::Result<Self> {
+        let body = serde_json::from_slice(&raw)?;
+        Ok(Self(Arc::new(Inner { headers, raw, body })))
+    }
+
+    /// The latest prompt: the last of [`prompts`](Self::prompts), or `""`.
+    pub fn prompt(&self) -> &str {
+        self.prompts().pop().unwrap_or_default()
+    }
+
+    /// Each text block that the user wrote, oldest first. The runtime's own additions, such as
+    /// its context, reminders and notices, are recognised by their opening words and left out.
+    pub fn prompts(&self) -> Vec<&str> {
+        prompts_among(self.user_texts())
+    }
+
+    /// How many times the model has already answered since the latest prompt.
+    pub fn step(&self) -> usize {
+        let texts = self.user_texts();
+        let prompt = texts.iter().rfind(|text| text.origin == Origin::Prompt);
+        prompt.map_or(0, |prompt| prompt.responses_since)
+    }
+
+    /// How many reports have come from subagents since the latest prompt. A subagent reports once
+    /// when it ends, and once for each message that it sends.
+    pub fn reports(&self) -> usize {
+        let texts = self.user_texts().into_iter().rev();
+        texts
+            .take_while(|text| text.origin != Origin::Prompt)
+            .filter(|text| text.origin == Origin::Report)
+            .count()
+    }
+
+    /// The system prompt at the top. Later changes are `system` [`messages`](Self::messages).
+    pub fn system(&self) -> &str {
+        string(&self.body()["system"])
+    }
+
+    /// The conversation. The runtime merges neighbours that have the same role, and sends tool
+    /// results as `user` messages.
+    pub fn messages(&self) -> Vec<Message> {
+        let describe = |message: &Value| Message {
+            role: string(&message["role"]).into(),
+            text: match message["role"].as_str() {
+                Some("user") => prompts_among(classify(message, 0)).join("\n"),
+                _ => joined_text(message),
+            },
+            blocks: items(&message["content"]).to_vec(),
+        };
+        self.raw_messages().iter().map(describe).collect()
+    }
+
+    /// The role of each of the [`messages`](Self::messages).
+    pub fn roles(&self) -> Vec<&str> {
+        let messages = self.raw_messages().iter();
+        messages.map(|message| string(&message["role"])).collect()
+    }
+
+    /// Whether any string in the body holds `text`.
+    pub fn contains(&self, text: &str) -> bool {
+        holds(self.body(), text)
+    }
+
+    /// The names of the tools on offer.
+    pub fn tool_names(&self) -> Vec<&str> {
+        let tools = items(&self.body()["tools"]).iter();
+        tools.map(|tool| string(&tool["name"])).collect()
+    }
+
+    /// The JSON Schema of a tool on offer.
+    pub fn tool_schema(&self, name: &str) -> Option<&Value> {
+        let mut tools = items(&self.body()["tools"]).iter();
+        tools.find(|tool| tool["name"] == name)?.get("input_schema")
+    }
+
+    /// The results of the tool calls in the model's previous response; empty if it made none.
+    pub fn tool_results(&self) -> Vec<ToolOutcome> {
+        let messages = self.raw_messages();
+        let previous = messages.iter().rposition(|m| m["role"] == "assistant");
+        outcomes(&messages[previous.unwrap_or(0)..])
+    }
+
+    /// The result of every tool call in the conversation, oldest first.
+    pub fn all_tool_results(&self) -> Vec<ToolOutcome> {
+        outcomes(self.raw_messages())
+    }
+
+    /// Every image in the conversation, oldest first.
+    pub fn images(&self) -> Vec<Image> {
+        let blocks = self.raw_messages().iter();
+        blocks
+            .flat_map(|message| items(&message["content"]))
+            .flat_map(|block| std::iter::once(block).chain(items(&block["content"])))
+            .filter(|block| block["type"] == "image")
+            .map(|block| Image {
+                media_type: string(&block["source"]["media_type"]).into(),
+                base64: string(&block["source"]["data"]).into(),
+            })
+            .collect()
+    }
+
+    /// The model's name.
+    pub fn model(&self) -> &str {
+        string(&self.body()["model"])
+    }
+
+    /// The output limit.
+    pub fn max_tokens(&self) -> Option<u64> {
+        self.body()["max_tokens"].as_u64()
+    }
+
+    /// The temperature, if one was set.
+    pub fn temperature(&self) -> Option<f64> {
+        self.body()["temperature"].as_f64()
+    }
+
+    /// The stop sequences.
+    pub fn stop_sequences(&self) -> Vec<&str> {
+        let sequences = items(&self.body()["stop_sequences"]);
+        sequences.iter().map(string).collect()
+    }
+
+    /// `off`, `low`, `high` or `max`.
+    pub fn reasoning_effort(&self) -> &str {
+        let effort = self.body()["output_config"]["effort"].as_str();
+        effort.unwrap_or("off")
+    }
+
+    /// The id of the session that asks. A subagent has its own.
+    pub fn session_id(&self) -> &str {
+        let id = self.header("x-deepseek-harness-session-id");
+        id.unwrap_or_default()
+    }
+
+    /// Whether the runtime wants a summary in order to compact the conversation.
+    pub fn is_compaction(&self) -> bool {
+        self.header("x-deepseek-harness-compact").is_some()
+    }
+
+    /// An HTTP header, such as `x-api-key`.
+    pub fn header(&self, name: &str) -> Option<&str> {
+        self.0.headers.get(name)?.to_str().ok()
+    }
+
+    /// The whole body.
+    pub fn body(&self) -> &Value {
+        &self.0.body
+    }
+
+    /// The body's bytes, as received.
+    pub fn raw_body(&self) -> &[u8] {
+        &self.0.raw
+    }
+
+    pub(super) fn user_texts(&self) -> Vec<UserText<'_>> {
+        let messages = self.raw_messages().iter();
+        let mut responses_since = messages.filter(|m| m["role"] == "assistant").count();
+        let mut texts = Vec::new();
+        for message in self.raw_messages() {
+            match message["role"].as_str() {
+                Some("assistant") => responses_since -= 1,
+                Some("user") => texts.extend(classify(message, responses_since)),
+                _ => {}
+            }
+        }
+        texts
+    }
+
+    fn raw_messages(&self) -> &[Value] {
+        items(&self.body()["messages"])
+    }
+}
+
+impl fmt::Debug for Request {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Request")
+            .field("session_id", &self.session_id())
+            .field("prompts", &self.prompts())
+            .field("step", &self.step())
+            .field("tool_results", &self.tool_results())
+            .finish_non_exhaustive()
+    }
+}
+
+fn classify(message: &Value, responses_since: usize) -> Vec<UserText<'_>> {
+    // A heading is followed by a block of another agent's words.
+    let mut after_heading = false;
+    let describe = |text| {
+        let text: &str = text;
+        let is_message = text.starts_with("Agent ") && text.ends_with(" sent a message: ");
+        let origin = if after_heading {
+            Origin::Runtime
+        } else if is_message || text.starts_with("Background subagent ") {
+            Origin::Report
+        } else if RUNTIME_TEXTS.iter().any(|start| text.starts_with(start)) {
+            Origin::Runtime
+        } else {
+            Origin::Prompt
+        };
+        after_heading = is_message || text == "Its closing message:";
+        UserText {
+            text,
+            origin,
+            responses_since,
+        }
+    };
+    text_blocks(message).map(describe).collect()
+}
+
+fn prompts_among(texts: Vec<UserText<'_>>) -> Vec<&str> {
+    let prompts = texts.iter().filter(|text| text.origin == Origin::Prompt);
+    prompts.map(|prompt| prompt.text).collect()
+}
+
+fn outcomes(messages: &[Value]) -> Vec<ToolOutcome> {
+    let mut outcomes = Vec::new();
+    for pair in messages.windows(2) {
+        for result in blocks_of(&pair[1], "tool_result") {
+            let id = &result["tool_use_id"];
+            let call = blocks_of(&pair[0], "tool_use").find(|call| call["id"] == *id);
+            outcomes.push(ToolOutcome {
+                call_id: string(id).into(),
+                name: call.map_or("", |call| string(&call["name"])).into(),
+                text: joined_text(result),
+                is_error: result["is_error"] == true,
+            });
+        }
+    }
+    outcomes
+}
+
+fn holds(value: &Value, text: &str) -> bool {
+    match value {
+        Value::String(string) => string.contains(text),
+        Value::Array(values) => values.iter().any(|value| holds(value, text)),
+        Value::Object(fields) => fields.values().any(|value| holds(value, text)),
+        _ => false,
+    }
+}
+
+fn joined_text(holder: &Value) -> String {
+    text_blocks(holder).collect::<Vec<_>>().join("\n")
+}
+
+pub(super) fn text_blocks(holder: &Value) -> impl Iterator<Item = &str> {
+    blocks_of(holder, "text").map(|block| string(&block["text"]))
+}
+
+fn blocks_of<'a>(holder: &'a Value, kind: &'static str) -> impl Iterator<Item = &'a Value> {
+    let blocks = items(&holder["content"]).iter();
+    blocks.filter(move |block| block["type"] == kind)
+}
+
+pub(super) fn items(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
+pub(super) fn string(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}

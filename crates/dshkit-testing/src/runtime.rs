@@ -1,0 +1,131 @@
+//! The real runtime, wired to a scripted model.
+
+use std::collections::HashMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use dshkit::{Config, Error, Result};
+use serde_json::json;
+use tempfile::TempDir;
+
+use crate::{Request, Response, Script, ScriptedModel};
+
+const API_KEY: &str = "scripted-model-key";
+
+/// Everything needed to launch the real runtime against a [`ScriptedModel`], with a scratch home
+/// and a scratch workspace that are deleted on drop. Keep it for as long as the runtime runs.
+///
+/// It uses the runtime that dshkit would find, and installs the pinned one if there is none. The
+/// caller's key, endpoint, permission mode, skills and sessions are never used, and telemetry is off.
+#[derive(Debug)]
+pub struct TestRuntime {
+    model: ScriptedModel,
+    executable: PathBuf,
+    home: PathBuf,
+    workspace: PathBuf,
+    _scratch: TempDir,
+}
+
+impl TestRuntime {
+    /// A runtime whose model follows `script`.
+    pub async fn new(script: Script) -> Result<Self> {
+        Self::with_model(ScriptedModel::new(script)?).await
+    }
+
+    /// A runtime whose model is a closure; see [`ScriptedModel::from_fn`].
+    pub async fn from_fn<R: Into<Response>>(
+        respond: impl Fn(&Request) -> R + Send + Sync + 'static,
+    ) -> Result<Self> {
+        Self::with_model(ScriptedModel::from_fn(respond)?).await
+    }
+
+    async fn with_model(model: ScriptedModel) -> Result<Self> {
+        let executable = match dshkit::runtime::find(&Config::default()) {
+            Err(Error::RuntimeNotFound(_)) => dshkit::runtime::install().await?,
+            found => found?,
+        };
+        let scratch = TempDir::with_prefix("dshkit-test-")?;
+        // The runtime reports real paths, and macOS reaches its temporary folder through a link.
+        let root = match cfg!(windows) {
+            true => scratch.path().into(),
+            false => scratch.path().canonicalize()?,
+        };
+        let (home, workspace) = (root.join("home"), root.join("workspace"));
+        fs::create_dir(&home)?;
+        fs::create_dir(&workspace)?;
+        Ok(Self {
+            model,
+            executable,
+            home,
+            workspace,
+            _scratch: scratch,
+        })
+    }
+
+    /// Makes the runtime retry a failed model request up to `retries` times with next to no delay,
+    /// instead of five times over some 16 seconds. It is a patch in the scratch home, so it holds
+    /// for every later launch, child commands included.
+    pub fn fast_retries(self, retries: u32) -> Result<Self> {
+        let policy =
+            json!({"mode": "normal", "maxRetries": retries, "backoff": {"initialDelayMs": 1}});
+        let patch = json!([{"id": "llm-deepseek", "config": {"retryPolicy": policy}}]);
+        fs::write(self.home.join("cordis.patch.yml"), patch.to_string())?;
+        Ok(self)
+    }
+
+    /// The model, which has the recorded requests.
+    pub fn model(&self) -> &ScriptedModel {
+        &self.model
+    }
+
+    /// The folder in which the agent works. It starts empty.
+    pub fn workspace(&self) -> &Path {
+        &self.workspace
+    }
+
+    /// The runtime's home, where it stores sessions.
+    pub fn home(&self) -> &Path {
+        &self.home
+    }
+
+    /// The configuration, to pass to your own code or to adjust with `..test.config()`.
+    pub fn config(&self) -> Config {
+        Config {
+            dsh_bin: Some(text(&self.executable)),
+            dsh_home: Some(self.home.clone()),
+            cwd: Some(self.workspace.clone()),
+            base_url: Some(self.model.url().into()),
+            api_key: Some(API_KEY.into()),
+            env: Some(self.isolation()),
+            ..Config::default()
+        }
+    }
+
+    /// The same settings as environment variables, for a child command. Run that command in
+    /// [`workspace`](Self::workspace).
+    pub fn env(&self) -> HashMap<String, String> {
+        let mut env = self.isolation();
+        env.extend([
+            ("DSH_RUNTIME_BIN".into(), text(&self.executable)),
+            ("DSH_HOME".into(), text(&self.home)),
+            ("DEEPSEEK_BASE_URL".into(), self.model.url().into()),
+            ("DEEPSEEK_API_KEY".into(), API_KEY.into()),
+        ]);
+        env
+    }
+
+    fn isolation(&self) -> HashMap<String, String> {
+        // Web search has an endpoint of its own; here it gets a 404.
+        let search_url = format!("{}/search", self.model.url());
+        HashMap::from([
+            ("DSH_TELEMETRY_DISABLED".into(), "1".into()),
+            ("DSH_PERMISSION_MODE".into(), "workspace-write".into()),
+            ("DSH_AGENTS_HOME".into(), text(&self.home.join("agents"))),
+            ("DEEPSEEK_SEARCH_BASE_URL".into(), search_url),
+        ])
+    }
+}
+
+pub(crate) fn text(path: &Path) -> String {
+    path.to_string_lossy().into_owned()
+}
