@@ -5,7 +5,8 @@ import { subscribe } from "node:diagnostics_channel";
 /** @param {(method: string, params: object) => void} notify */
 export function reportChildren(notify) {
   subscribe("child_process", (message) => {
-    const child = /** @type {{ process: import("node:child_process").ChildProcess }} */ (message).process;
+    const child = /** @type {{ process: import("node:child_process").ChildProcess }} */ (message)
+      .process;
     /** @param {boolean} running */
     const report = (running) => () => notify("bridge.child", { pid: child.pid, running });
     child.once("spawn", report(true)).once("exit", report(false));

@@ -15,6 +15,8 @@ use crate::{Error, Result};
 pub(super) const REMOVED_VARIABLES: [&str; 3] =
     ["DSH_CORDIS_CONFIG", "DSH_SESSION_ROOT", "DSH_CWD"];
 
+const NODE_OPTIONS: &str = "NODE_OPTIONS";
+
 /// A runtime's command, for callers of the low-level client who compose their own.
 #[derive(Clone, Default)]
 pub struct LaunchSpec {
@@ -63,10 +65,14 @@ pub(crate) fn compose(config: &Config) -> Result<Launch> {
         None => Cache::locate(config)?.folder("empty")?,
     };
     let home = create_home(config)?;
+    let ours = match config.bridge {
+        true => Some(Patches::write(&Cache::locate(config)?)?),
+        false => None,
+    };
     let spec = LaunchSpec {
         program,
-        args: arguments(config)?,
-        envs: environment(config, text_of(&home)?),
+        args: arguments(config, ours.as_ref())?,
+        envs: environment(config, &home, ours.as_ref())?,
         cwd: Some(start_in),
     };
     Ok(Launch { spec, home, cwd })
@@ -144,7 +150,7 @@ fn create_home(config: &Config) -> Result<PathBuf> {
     Ok(home)
 }
 
-fn arguments(config: &Config) -> Result<Vec<OsString>> {
+fn arguments(config: &Config, ours: Option<&Patches>) -> Result<Vec<OsString>> {
     let mut args = launcher_arguments(config)?;
     let names_profile =
         |arg: &OsString| arg == "--profile" || arg.as_encoded_bytes().starts_with(b"--profile=");
@@ -154,12 +160,11 @@ fn arguments(config: &Config) -> Result<Vec<OsString>> {
     let mut patches = (config.patches.iter())
         .map(std::path::absolute)
         .collect::<io::Result<Vec<_>>>()?;
-    if config.bridge {
-        let ours = Patches::write(&Cache::locate(config)?)?;
+    if let Some(ours) = ours {
         if !config.share_diagnostics {
-            patches.insert(0, ours.private);
+            patches.insert(0, ours.private.clone());
         }
-        patches.push(ours.bridge);
+        patches.push(ours.bridge.clone());
     }
     for patch in patches {
         args.extend(["--patch".into(), text_of(&patch)?.into()]);
@@ -182,17 +187,31 @@ fn launcher_arguments(config: &Config) -> io::Result<Vec<OsString>> {
     Ok(args)
 }
 
-fn environment(config: &Config, home: &str) -> HashMap<String, String> {
+fn environment(
+    config: &Config,
+    home: &Path,
+    ours: Option<&Patches>,
+) -> Result<HashMap<String, String>> {
     let no_telemetry = (!config.share_diagnostics).then_some("1");
-    let ours = [
+    let settings = [
         ("DEEPSEEK_BASE_URL", config.base_url.as_deref()),
         ("DEEPSEEK_API_KEY", config.api_key.as_deref()),
         ("DSH_TELEMETRY_DISABLED", no_telemetry),
     ];
-    let mut envs: HashMap<String, String> = (ours.into_iter())
+    let mut envs: HashMap<String, String> = (settings.into_iter())
         .filter_map(|(name, value)| Some((name.into(), value?.into())))
         .collect();
     envs.extend(config.env.clone().unwrap_or_default());
-    envs.insert("DSH_HOME".into(), home.into());
-    envs
+    envs.insert("DSH_HOME".into(), text_of(home)?.into());
+    if let Some(ours) = ours {
+        let theirs = envs
+            .remove(NODE_OPTIONS)
+            .or_else(|| std::env::var(NODE_OPTIONS).ok());
+        let quoted = text_of(&ours.preload)?
+            .replace('\\', r"\\")
+            .replace('"', "\\\"");
+        let options = format!("--require \"{quoted}\" {}", theirs.unwrap_or_default());
+        envs.insert(NODE_OPTIONS.into(), options);
+    }
+    Ok(envs)
 }

@@ -15,7 +15,18 @@ macro_rules! embed {
 }
 
 /// Every file in the crate's `bridge` folder that the runtime loads.
-const FILES: &[(&str, &str)] = embed!["bridge.yml", "children.mjs", "private.yml",];
+const FILES: &[(&str, &str)] = embed![
+    "children.mjs",
+    "launch/bridge.yml",
+    "launch/build.cjs",
+    "launch/edits.cjs",
+    "launch/persona.mjs",
+    "launch/preload.cjs",
+    "launch/private.yml",
+    "launch/rows.cjs",
+    "launch/shortcuts.cjs",
+    "launch/store.cjs",
+];
 
 /// Names the files by their content, so that releases which share a cache never clash.
 static FINGERPRINT: LazyLock<String> = LazyLock::new(|| {
@@ -37,6 +48,8 @@ pub(super) struct Patches {
     pub(super) private: PathBuf,
     /// Loads the bridge. It goes last, so that no patch brings the stock server back.
     pub(super) bridge: PathBuf,
+    /// The script that shortens the runtime's start.
+    pub(super) preload: PathBuf,
 }
 
 impl Patches {
@@ -47,8 +60,9 @@ impl Patches {
             cache::write(&folder.join(name), content)?;
         }
         Ok(Self {
-            private: folder.join("private.yml"),
-            bridge: folder.join("bridge.yml"),
+            private: folder.join("launch/private.yml"),
+            bridge: folder.join("launch/bridge.yml"),
+            preload: folder.join("launch/preload.cjs"),
         })
     }
 }
