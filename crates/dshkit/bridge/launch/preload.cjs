@@ -25,9 +25,10 @@ if (isMainThread) {
   });
 }
 
-/** Takes this file out of NODE_OPTIONS, so that the agent's commands see the user's value. */
+/** Takes dshkit's part out of NODE_OPTIONS, so that the agent's commands see the user's value. */
 function restoreNodeOptions() {
-  const options = process.env.NODE_OPTIONS?.replace(/^--require "(?:[^"\\]|\\.)*" ?/s, "");
+  const ours = /--max-semi-space-size=\d+ --require "(?:[^"\\]|\\.)*" ?/s;
+  const options = process.env.NODE_OPTIONS?.replace(ours, "");
   if (options) process.env.NODE_OPTIONS = options;
   else delete process.env.NODE_OPTIONS;
 }
