@@ -3,7 +3,8 @@
 //! None of that runs on the caller's executor, so a blocked callback stalls no other session, and
 //! dropping a handle cleans up even after the caller's executor is gone.
 
-use std::sync::LazyLock;
+use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use tokio::runtime::{Builder, Handle};
 use tokio::task::JoinHandle;
@@ -30,4 +31,31 @@ where
     F: Future<Output: Send> + Send + 'static,
 {
     HANDLE.spawn(future)
+}
+
+/// Awaits `future` for at most `limit`, on this thread's timers, so the caller needs none.
+pub(crate) async fn within<F: Future>(limit: Option<Duration>, future: F) -> Option<F::Output> {
+    let Some(limit) = limit else {
+        return Some(future.await);
+    };
+    let timed = {
+        let _context = HANDLE.enter();
+        tokio::time::timeout(limit, future)
+    };
+    timed.await.ok()
+}
+
+/// Runs `future` here and to its end, even if the caller stops waiting.
+pub(crate) async fn finish<F>(future: F) -> F::Output
+where
+    F: Future<Output: Send> + Send + 'static,
+{
+    spawn(future)
+        .await
+        .unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
+}
+
+/// Locks state that no panic can leave half-changed.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

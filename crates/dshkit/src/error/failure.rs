@@ -71,7 +71,21 @@ impl Failure {
         }
     }
 
-    pub(crate) fn is_passing(&self) -> bool {
+    /// Reads the runtime's account, which need not have every field.
+    pub(crate) fn from_wire(error: &serde_json::Value) -> Self {
+        let code = error["code"].as_str().unwrap_or("UNKNOWN");
+        let message = error["message"]
+            .as_str()
+            .unwrap_or("the runtime gave no cause");
+        let mut failure = Self::new(code, message);
+        failure.status = error["status"]
+            .as_u64()
+            .and_then(|status| status.try_into().ok());
+        failure.retryable = failure.is_passing();
+        failure
+    }
+
+    fn is_passing(&self) -> bool {
         use FailureKind::{Connection, RateLimit, Server};
         matches!(self.kind(), RateLimit | Server | Connection) || self.code == "EMPTY_RESPONSE"
     }

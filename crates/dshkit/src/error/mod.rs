@@ -114,6 +114,35 @@ impl Error {
         }
     }
 
+    /// A copy of an error from starting a runtime, for each of those who waited for it.
+    pub(crate) fn copy_of_start_error(&self) -> Self {
+        match self {
+            Self::RuntimeNotFound(message) => Self::RuntimeNotFound(message.clone()),
+            Self::Config(message) => Self::Config(message.clone()),
+            Self::SdkProtocol { message } => Self::protocol(message),
+            Self::RequestTimeout {
+                method,
+                profile,
+                timeout,
+            } => Self::RequestTimeout {
+                method: method.clone(),
+                profile: profile.clone(),
+                timeout: *timeout,
+            },
+            Self::JsonRpc {
+                code,
+                message,
+                data,
+            } => Self::JsonRpc {
+                code: *code,
+                message: message.clone(),
+                data: data.clone(),
+            },
+            Self::Io(error) => Self::Io(std::io::Error::new(error.kind(), error.to_string())),
+            other => Self::TransportClosed(other.to_string()),
+        }
+    }
+
     /// Whether this is [`Error::SdkProtocol`].
     pub fn is_protocol(&self) -> bool {
         matches!(self, Self::SdkProtocol { .. })

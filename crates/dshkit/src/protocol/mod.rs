@@ -1,0 +1,22 @@
+//! What travels on the wire, and what it means. No I/O.
+
+mod content;
+mod event;
+mod message;
+mod notification;
+mod transcript;
+mod turn_end;
+
+pub use content::{ContentBlock, FileAttachmentRef, ImageAttachmentRef, ImageDimensions};
+pub use event::{CompactionPhase, Event, FinishReason, Summary, ToolCall, ToolResult, Usage};
+pub use message::Message;
+pub use notification::{
+    Notification, SessionEventNotification, SessionStatusNotification,
+    SubagentFinishedNotification, SubagentStartedNotification,
+};
+
+pub(crate) use content::text_of;
+pub(crate) use message::{check_history, check_prompt};
+pub(crate) use notification::{Notice, Topic, session_of};
+pub(crate) use transcript::Transcript;
+pub(crate) use turn_end::TurnEnd;

@@ -1,0 +1,459 @@
+//! Turns a session tree's notifications into typed events, and keeps what decides the result.
+
+use std::borrow::Cow;
+use std::collections::HashMap;
+
+use serde::Deserialize;
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use super::content::{ContentBlock, text_of};
+use super::event::{CompactionPhase, Event, FinishReason, Summary, ToolCall, ToolResult, Usage};
+use super::notification::{
+    Notice, SessionStatusNotification, SubagentFinishedNotification, SubagentStartedNotification,
+    Topic, malformed,
+};
+use super::turn_end::TurnEnd;
+use crate::error::{Failure, Result};
+
+/// Log entries that only repeat what the caller sent or what other events say.
+const BOOKKEEPING: [&str; 12] = [
+    "agent/inbox/spliced",
+    "approval/policy",
+    "developer/message",
+    "llm/retry-started",
+    "permission/preset",
+    "request/context",
+    "request/header",
+    "sandbox/mode",
+    "session/end-seed",
+    "session/title",
+    "subagent/descriptor",
+    "system/message",
+];
+
+/// A session tree's state within one turn. Its size does not grow with the number of events.
+#[derive(Default)]
+pub(crate) struct Transcript {
+    root: String,
+    agents: HashMap<String, Agent>,
+    next_seq: Option<u64>,
+    /// The text of the root's last message.
+    pub answer: String,
+    /// How the root's last turn ended; `None` while one is open.
+    pub end: Option<TurnEnd>,
+    pub agent_error: Option<String>,
+    pub usage: Usage,
+    pub steps: u32,
+    pub tool_ran: bool,
+    pub live_subagents: usize,
+    /// Whether the root has gone idle.
+    pub idle: bool,
+    /// Whether the root's sequence numbers have skipped one.
+    pub gap: bool,
+}
+
+#[derive(Default)]
+struct Agent {
+    streamed_text: bool,
+    streamed_reasoning: bool,
+    /// Tool names by call id, for calls that the model is writing and for calls that are running.
+    writing: HashMap<String, String>,
+    running: HashMap<String, String>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Logged<'a> {
+    #[serde(borrow)]
+    session_id: Cow<'a, str>,
+    #[serde(borrow)]
+    event: Entry<'a>,
+}
+
+#[derive(Deserialize)]
+struct Entry<'a> {
+    #[serde(borrow, default, rename = "type")]
+    kind: Cow<'a, str>,
+    seq: Option<u64>,
+    #[serde(borrow)]
+    data: Option<&'a RawValue>,
+}
+
+impl<'a> Entry<'a> {
+    fn data<T: Deserialize<'a>>(&self) -> Result<T> {
+        serde_json::from_str(self.data.map_or("{}", RawValue::get))
+            .map_err(|error| malformed(&self.kind, error))
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Delta<'a> {
+    #[serde(borrow)]
+    session_id: Cow<'a, str>,
+    #[serde(borrow, rename = "type")]
+    kind: Cow<'a, str>,
+    #[serde(default, alias = "argumentsDelta")]
+    text: String,
+    #[serde(default)]
+    id: String,
+    name: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct WithMessage {
+    message: WireMessage,
+    usage: Option<WireUsage>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct WireMessage {
+    content: Vec<ContentBlock>,
+    #[serde(default)]
+    tool_call_id: String,
+    #[serde(default)]
+    is_error: bool,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct WireUsage {
+    input_tokens: u64,
+    output_tokens: u64,
+    cache_read_tokens: u64,
+    cache_write_tokens: u64,
+    reasoning_tokens: u64,
+}
+
+impl From<WireUsage> for Event {
+    fn from(wire: WireUsage) -> Self {
+        // The runtime counts cached input apart from the rest.
+        let cached = wire
+            .cache_read_tokens
+            .saturating_add(wire.cache_write_tokens);
+        Self::Usage(Usage {
+            input_tokens: wire.input_tokens.saturating_add(cached),
+            output_tokens: wire.output_tokens,
+            cache_read_tokens: wire.cache_read_tokens,
+            cache_write_tokens: wire.cache_write_tokens,
+            reasoning_tokens: wire.reasoning_tokens,
+        })
+    }
+}
+
+impl Transcript {
+    pub(crate) fn new(root: &str) -> Self {
+        Self {
+            root: root.into(),
+            ..Self::default()
+        }
+    }
+
+    pub(crate) fn summary(
+        &mut self,
+        finish_reason: FinishReason,
+        output: Option<Value>,
+    ) -> Summary {
+        let text = std::mem::take(&mut self.answer);
+        Summary {
+            session_id: self.root.clone(),
+            text,
+            finish_reason,
+            usage: self.usage,
+            output,
+        }
+    }
+
+    /// Notes that the root's log should go on at `seq`.
+    pub(crate) fn expect_seq(&mut self, seq: u64) {
+        self.gap |= self.next_seq.is_some_and(|next| seq > next);
+    }
+
+    /// Takes in one notification and appends the events that it stands for.
+    pub(crate) fn apply(&mut self, notice: Notice, events: &mut Vec<Event>) -> Result<()> {
+        let first = events.len();
+        let mut subagent = None;
+        let mut known = true;
+        match notice.topic {
+            Topic::Event => {
+                let Logged { session_id, event } = notice.parse()?;
+                known = self.apply_entry(&session_id, &event, events)?;
+                subagent = (session_id != self.root).then(|| session_id.into_owned());
+            }
+            Topic::Delta => {
+                let delta: Delta = notice.parse()?;
+                subagent = (delta.session_id != self.root).then(|| delta.session_id.to_string());
+                events.extend(self.agent(&delta.session_id).apply_delta(delta));
+            }
+            Topic::Status => {
+                let SessionStatusNotification { session_id, status } = notice.parse()?;
+                known = status == "idle" || status == "running";
+                self.idle |= session_id == self.root && status == "idle";
+            }
+            Topic::SubagentStarted => {
+                let started: SubagentStartedNotification = notice.parse()?;
+                self.live_subagents += 1;
+                events.push(Event::SubagentStarted {
+                    id: started.child_session_id,
+                    parent_id: started.parent_session_id,
+                });
+            }
+            Topic::SubagentFinished => {
+                let finished: SubagentFinishedNotification = notice.parse()?;
+                self.live_subagents = self.live_subagents.saturating_sub(1);
+                self.agents.remove(&finished.child_session_id);
+                let ok = finished.status == "ok";
+                events.push(Event::SubagentFinished {
+                    id: finished.child_session_id,
+                    ok,
+                });
+            }
+            Topic::AgentError => {
+                self.agent_error = notice.parse::<Value>()?["message"].as_str().map(Into::into);
+            }
+            _ => known = false,
+        }
+        if !known {
+            let method = notice.topic.method().into();
+            events.push(Event::Raw {
+                method,
+                payload: notice.params,
+            });
+        }
+        for event in &mut events[first..] {
+            if let Event::Usage(usage) = event {
+                self.usage += *usage;
+            }
+            if let Some(id) = &subagent {
+                let inner = Box::new(std::mem::replace(event, Event::Withdrawn));
+                *event = Event::Subagent {
+                    id: id.clone(),
+                    event: inner,
+                };
+            }
+        }
+        Ok(())
+    }
+
+    fn agent(&mut self, id: &str) -> &mut Agent {
+        if !self.agents.contains_key(id) {
+            self.agents.insert(id.into(), Agent::default());
+        }
+        self.agents.get_mut(id).expect("inserted above")
+    }
+
+    /// Returns whether the entry is of a known kind.
+    fn apply_entry(
+        &mut self,
+        session: &str,
+        entry: &Entry,
+        events: &mut Vec<Event>,
+    ) -> Result<bool> {
+        let is_root = session == self.root;
+        if let Some(seq) = entry.seq.filter(|_| is_root) {
+            self.expect_seq(seq);
+            self.next_seq = Some(seq.saturating_add(1));
+        }
+        match &*entry.kind {
+            "turn/start" if is_root => self.end = None,
+            "turn/end" if is_root => {
+                #[derive(Deserialize)]
+                struct Ended {
+                    reason: TurnEnd,
+                }
+                self.end = Some(entry.data::<Ended>()?.reason);
+            }
+            "turn/start" | "turn/end" => {}
+            // What came before a prompt is no answer to it.
+            "user/message" if is_root => {
+                let prompted = entry
+                    .data::<Value>()
+                    .is_ok_and(|data| data["source"]["kind"] == "user");
+                if prompted {
+                    self.answer.clear();
+                }
+            }
+            "user/message" => {}
+            "assistant/message" => {
+                let WithMessage { message, usage } = entry.data()?;
+                if is_root {
+                    self.answer = text_of(&message.content);
+                }
+                self.agent(session).commit(message.content, events);
+                events.extend(usage.map(Event::from));
+            }
+            kind if BOOKKEEPING.contains(&kind) => {}
+            // The rest do not decide the answer, so an unexpected shape is passed on, not fatal.
+            _ => return Ok(self.apply_progress(session, entry, events).unwrap_or(false)),
+        }
+        Ok(true)
+    }
+
+    fn apply_progress(
+        &mut self,
+        session: &str,
+        entry: &Entry,
+        events: &mut Vec<Event>,
+    ) -> Result<bool> {
+        #[derive(Deserialize)]
+        struct Step {
+            turn: u64,
+            step: u64,
+        }
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Call {
+            call_id: String,
+            name: String,
+            arguments: String,
+        }
+        let usage_in = |value: &Value| {
+            WireUsage::deserialize(value.get("usage")?)
+                .ok()
+                .map(Event::from)
+        };
+
+        match &*entry.kind {
+            "step/start" => {
+                let Step { turn, step } = entry.data()?;
+                self.steps = self.steps.saturating_add((session == self.root).into());
+                events.push(Event::StepStarted { turn, step });
+            }
+            "step/end" => {
+                let Step { turn, step } = entry.data()?;
+                events.push(Event::StepFinished { turn, step });
+            }
+            "assistant/attempt" => {
+                let data: Value = entry.data()?;
+                events.extend(self.agent(session).withdraw());
+                let mut records = data["stream"].as_array().into_iter().flatten().rev();
+                events.extend(records.find_map(|record| usage_in(&record["chunk"])));
+            }
+            "llm/retry" => {
+                let data: Value = entry.data()?;
+                events.push(Event::Retry {
+                    attempt: data["retry"].as_u64().unwrap_or(1) as u32,
+                    delay_ms: data["delayMs"].as_f64().unwrap_or(0.0) as u64,
+                    failure: Failure::from_wire(&data["failure"]),
+                });
+            }
+            "tool/call" => {
+                self.tool_ran = true;
+                let Call {
+                    call_id: id,
+                    name,
+                    arguments,
+                } = entry.data()?;
+                self.agent(session).running.insert(id.clone(), name.clone());
+                let arguments = match arguments.as_str() {
+                    "" => Value::Object(Default::default()),
+                    text => serde_json::from_str(text).unwrap_or(Value::String(arguments)),
+                };
+                events.push(Event::ToolCall(ToolCall {
+                    id,
+                    name,
+                    arguments,
+                }));
+            }
+            "tool/result" => {
+                let WireMessage {
+                    content,
+                    tool_call_id: id,
+                    is_error,
+                } = entry.data::<WithMessage>()?.message;
+                // Pruning logs an old result again, shortened.
+                let Some(name) = self.agent(session).running.remove(&id) else {
+                    return Ok(false);
+                };
+                events.push(Event::ToolResult(ToolResult {
+                    id,
+                    name,
+                    content,
+                    is_error,
+                }));
+            }
+            "compaction/start" => events.push(Event::Compaction {
+                phase: CompactionPhase::Started,
+            }),
+            "compaction/summary" => events.extend(usage_in(&entry.data()?)),
+            "compaction/end" => {
+                let phase = match entry.data::<Value>()?.get("error") {
+                    Some(_) => CompactionPhase::Failed,
+                    None => CompactionPhase::Finished,
+                };
+                events.push(Event::Compaction { phase });
+            }
+            _ => return Ok(false),
+        }
+        Ok(true)
+    }
+}
+
+impl Agent {
+    fn apply_delta(
+        &mut self,
+        Delta {
+            kind,
+            text,
+            id,
+            name,
+            ..
+        }: Delta,
+    ) -> Option<Event> {
+        match &*kind {
+            "tool-call-delta" => {
+                let name = self
+                    .writing
+                    .entry(id.clone())
+                    .or_insert(name.unwrap_or_default())
+                    .clone();
+                Some(Event::ToolInput {
+                    id,
+                    name,
+                    delta: text,
+                })
+            }
+            _ if text.is_empty() => None,
+            "reasoning-delta" => {
+                self.streamed_reasoning = true;
+                Some(Event::Reasoning { text })
+            }
+            _ => {
+                self.streamed_text = true;
+                Some(Event::Text { text })
+            }
+        }
+    }
+
+    /// Ends an attempt with its message. What was not streamed, as on the stock wire, comes whole.
+    fn commit(&mut self, content: Vec<ContentBlock>, events: &mut Vec<Event>) {
+        for block in &content {
+            match (block, block.as_text()) {
+                (ContentBlock::Reasoning { text }, _)
+                    if !self.streamed_reasoning && !text.is_empty() =>
+                {
+                    events.push(Event::Reasoning { text: text.clone() });
+                }
+                (_, Some(text)) if !self.streamed_text && !text.is_empty() => {
+                    events.push(Event::Text { text: text.into() });
+                }
+                _ => {}
+            }
+        }
+        self.end_attempt();
+        events.push(Event::Message { content });
+    }
+
+    fn withdraw(&mut self) -> Option<Event> {
+        let streamed = self.streamed_text || self.streamed_reasoning || !self.writing.is_empty();
+        self.end_attempt();
+        streamed.then_some(Event::Withdrawn)
+    }
+
+    fn end_attempt(&mut self) {
+        (self.streamed_text, self.streamed_reasoning) = (false, false);
+        self.writing.clear();
+    }
+}
