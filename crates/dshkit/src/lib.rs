@@ -1,8 +1,73 @@
 //! Put a DeepSeek Harness (`dsh`) agent inside a program.
+//!
+//! dshkit runs the real `dsh` runtime as a child process. A [`DeepSeekHarness`] is one such process
+//! and a [`Pool`] is several. A [`Session`] is a conversation, and a [`Turn`] is one prompt in it,
+//! which can be awaited, streamed, steered and cancelled.
+//!
+//! ```no_run
+//! use dshkit::{Config, DeepSeekHarness, Event};
+//!
+//! # #[tokio::main]
+//! # async fn main() -> dshkit::Result<()> {
+//! dshkit::runtime::install().await?;
+//! let harness = DeepSeekHarness::start(Config::default()).await?;
+//! let session = harness.session().instructions("Be brief.").open().await?;
+//!
+//! println!("{}", session.send("What is in this folder?").await?.text);
+//!
+//! let mut turn = session.send("Write a README for it.");
+//! while let Some(event) = turn.next().await {
+//!     if let Event::Text { text } = event? {
+//!         print!("{text}");
+//!     }
+//! }
+//! harness.close().await
+//! # }
+//! ```
+//!
+//! [`SessionBuilder`] has the settings of a session: [`Tool`]s, approvals, hooks and MCP servers.
+//! [`HarnessClient`] is the JSON-RPC connection underneath. The `dshkit-testing` crate runs all of
+//! this against a scripted model, with no API key.
 
+// Each module uses only those above it.
 mod background;
+
 mod error;
+
+mod queue;
+
+mod protocol;
+
+mod rpc;
+
 pub mod runtime;
 
+mod client;
+
+mod host;
+
+mod session;
+
+mod pool;
+
+#[cfg(fuzzing)]
+pub mod fuzzing;
+
+pub use client::{HarnessClient, InitializeResult, NotificationSubscription, ServerInfo};
 pub use error::{Error, Failure, FailureKind, Result};
+pub use host::{
+    Answer, ApprovalRequest, Choice, Decision, IntoToolOutput, McpServer, OUTPUT_TOOL, Question,
+    Tool, ToolContext, ToolOutput, ToolUse,
+};
+pub use pool::{Pool, PoolOptions};
+pub use protocol::{
+    CompactionPhase, ContentBlock, Event, FileAttachmentRef, FinishReason, ImageAttachmentRef,
+    ImageDimensions, Message, Notification, SessionEventNotification, SessionStatusNotification,
+    SubagentFinishedNotification, SubagentStartedNotification, Summary, ToolCall, ToolResult,
+    Usage,
+};
 pub use runtime::{ClientTimeouts, Config, LaunchSpec, Limits};
+pub use session::{
+    Activity, Compaction, DeepSeekHarness, Input, Instructions, ModelInfo, PermissionMode, Reply,
+    RunResult, Session, SessionBuilder, SessionLog, StoredSession, Turn, TurnHandle,
+};

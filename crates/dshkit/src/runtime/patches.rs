@@ -17,6 +17,9 @@ macro_rules! embed {
 /// Every file in the crate's `bridge` folder that the runtime loads.
 const FILES: &[(&str, &str)] = embed![
     "children.mjs",
+    "content.mjs",
+    "host.mjs",
+    "index.mjs",
     "launch/bridge.yml",
     "launch/build.cjs",
     "launch/edits.cjs",
@@ -26,6 +29,11 @@ const FILES: &[(&str, &str)] = embed![
     "launch/rows.cjs",
     "launch/shortcuts.cjs",
     "launch/store.cjs",
+    "lookup.mjs",
+    "sessions.mjs",
+    "stored.mjs",
+    "turns.mjs",
+    "wire.mjs",
 ];
 
 /// Names the files by their content, so that releases which share a cache never clash.

@@ -1,0 +1,41 @@
+// Moves uploaded bytes into the runtime's attachment store.
+
+/** @import { Block, Bridge } from "./types.js" */
+import { service } from "./lookup.mjs";
+import { describe, Refusal } from "./wire.mjs";
+
+/**
+ * Replaces inline images and files with references to stored attachments.
+ * @param {Bridge} bridge
+ * @param {Block[]} blocks
+ * @returns {Promise<Block[]>}
+ */
+export function admit(bridge, blocks) {
+  return Promise.all(
+    blocks.map((block) => (["image", "file"].includes(block.type) ? store(bridge, block) : block)),
+  );
+}
+
+/**
+ * @param {Bridge} bridge
+ * @param {Block} block
+ */
+async function store(bridge, block) {
+  const attachments = service(bridge, "attachments", "take images or files");
+  const { type, attachment, mimeType, name } = block;
+  try {
+    if (attachment) {
+      // Once logged, a reference to a missing image would fail every later request.
+      if (type === "image") await attachments.readImage(attachment);
+      return block;
+    }
+    const data = Buffer.from(block.data, "base64");
+    const saving =
+      type === "image"
+        ? attachments.saveImage({ data, mediaType: mimeType })
+        : attachments.saveFile({ data, name });
+    return { type, attachment: await saving };
+  } catch (error) {
+    throw new Refusal("input", `the ${type} was refused: ${describe(error)}`);
+  }
+}

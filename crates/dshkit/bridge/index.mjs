@@ -1,0 +1,115 @@
+// The bridge: stands in for the stock JSON-RPC server, keeps its methods and adds `bridge/*`.
+
+/** @import { Bridge, Context } from "./types.js" */
+import { reportChildren } from "./children.mjs";
+import { serveHost } from "./host.mjs";
+import {
+  builtinTools,
+  close,
+  closeAll,
+  compact,
+  directory,
+  open,
+  setPermission,
+} from "./sessions.mjs";
+import { history, list, read } from "./stored.mjs";
+import { cancel, prompt, serveTurns, steer } from "./turns.mjs";
+import { Wire } from "./wire.mjs";
+
+export const name = "dshkit-bridge";
+export const inject = ["agents", "llm", "sessions", "systemPrompt", "tools"];
+
+/** @type {Record<string, (bridge: Bridge, params: any) => unknown>} */
+const METHODS = {
+  "bridge/open": open,
+  "bridge/close": close,
+  "bridge/prompt": prompt,
+  "bridge/steer": steer,
+  "bridge/cancel": cancel,
+  "bridge/in-turn": ({ owned }, { sessionId }) => owned.get(sessionId)?.turn?.started === true,
+  "bridge/permission": setPermission,
+  "bridge/directory": directory,
+  "bridge/tools": builtinTools,
+  "bridge/compact": compact,
+  "bridge/list": list,
+  "bridge/read": read,
+  "bridge/history": history,
+  "bridge/model": ({ ctx }, { provider, model }) => ctx.llm.resolveModelInfo(provider, model),
+};
+
+/**
+ * Builds the stock server, which goes on reporting every session's events.
+ * @param {Bridge} bridge
+ * @param {boolean} maxTokensAsSuccess
+ * @returns {Promise<{ handleRequest(method: string, params: unknown): Promise<object>, shutdown(): Promise<object> }>}
+ */
+async function mountStockServer({ ctx, wire, load }, maxTokensAsSuccess) {
+  const stock = await load("dsh-sdk-jsonrpc-server");
+  const transport = {
+    notify(/** @type {string} */ method, /** @type {any} */ params) {
+      // The stock server takes a fork for a subagent.
+      const isFork =
+        method === "subagent.started" &&
+        ctx.sessions.get(params.childSessionId)?.header.origin !== "subagent";
+      if (!isFork) wire.notify(method, params);
+    },
+  };
+  /** @type {any} */
+  let server;
+  await ctx.plugin({
+    inject: stock.inject,
+    apply(/** @type {Context} */ scope) {
+      server = new stock.HarnessSdkJsonRpcServer(scope, transport, { maxTokensAsSuccess });
+    },
+  });
+  return server;
+}
+
+/**
+ * @param {Context} ctx
+ * @param {{ maxTokensAsSuccess?: boolean }} [config]
+ */
+export async function apply(ctx, config) {
+  const load = (/** @type {string} */ name) => ctx.loader.import(`@deepseek-ai/${name}`);
+  const wire = new Wire();
+  /** @type {Bridge} */
+  const bridge = { ctx, wire, load, llm: await load("dsh-llm"), owned: new Map() };
+  reportChildren((method, params) => wire.notify(method, params));
+  /** @type {Awaited<ReturnType<typeof mountStockServer>> | undefined} */
+  let server;
+
+  const stop = async () => {
+    await closeAll(bridge);
+    await server?.shutdown();
+  };
+
+  /** @type {(method: string, params: any) => Promise<unknown>} */
+  const handle = async (method, params) => {
+    if (method === "initialize" && !server) {
+      await ctx.loader.await();
+      // After every other plugin, so that these listeners see what the others decided on.
+      serveHost(bridge);
+      serveTurns(bridge);
+      server = await mountStockServer(bridge, config?.maxTokensAsSuccess ?? true);
+      if (!server) throw new Error("this profile lacks a service that the SDK server needs");
+      return { ...(await server.handleRequest(method, params)), bridge: { name } };
+    }
+    if (method === "shutdown") {
+      await stop();
+      setImmediate(async () => {
+        await wire.flush();
+        await ctx.root.fiber.dispose();
+        process.exit(0);
+      });
+      return {};
+    }
+    if (!server) throw new Error("the runtime is not initialized");
+    const own = Object.hasOwn(METHODS, method) ? METHODS[method] : undefined;
+    return own ? own(bridge, params) : server.handleRequest(method, params);
+  };
+
+  ctx.effect(() => {
+    wire.listen(handle);
+    return stop;
+  });
+}

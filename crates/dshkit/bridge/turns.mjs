@@ -1,0 +1,251 @@
+// Runs one prompt at a time in a session, from `bridge.started` to `bridge.quiet`.
+
+/** @import { Agent, Block, Bridge, Message, Owned, PromptParams, Turn } from "./types.js" */
+import { setImmediate } from "node:timers/promises";
+import { admit } from "./content.mjs";
+import { equip } from "./host.mjs";
+import { opened, ownerOf, parentIdOf } from "./lookup.mjs";
+import { describe, Refusal } from "./wire.mjs";
+
+const BY_USER = Object.freeze({ kind: "user" });
+const CLIENT_SOURCE = "dshkit";
+const DELTAS = ["text-delta", "reasoning-delta", "tool-call-delta"];
+const JOB_STOP_MS = 10_000;
+
+/**
+ * @param {Bridge} bridge
+ * @param {Block[]} blocks
+ * @param {boolean} fromUser
+ * @returns {Promise<Message>}
+ */
+async function compose(bridge, blocks, fromUser) {
+  const source = { kind: fromUser ? "user" : CLIENT_SOURCE };
+  return bridge.llm.createUserMessage({ content: await admit(bridge, blocks), source });
+}
+
+/**
+ * @param {Bridge} bridge
+ * @param {Agent} agent
+ * @returns {string[]}
+ */
+function runningJobs({ ctx }, agent) {
+  /** @type {{ id: string, owner?: string, status: string }[]} */
+  const jobs = ctx.get("jobs")?.list(agent.id) ?? [];
+  return jobs
+    .filter((job) => job.owner === agent.id && ["running", "stopping"].includes(job.status))
+    .map((job) => job.id);
+}
+
+/**
+ * Waits until the agent and its subagents rest. With `durable`, also until the log is on disk.
+ * @param {Bridge} bridge
+ * @param {Agent} agent
+ * @param {boolean} durable
+ */
+async function quiet({ ctx }, agent, durable) {
+  for (;;) {
+    await agent.whenIdle();
+    const { seq } = agent.session;
+    const waited = await ctx.get("subagents")?.waitForChildren(agent);
+    if (durable) {
+      await ctx.sessions.flush(agent.session);
+      // An active goal starts its next round right after the same flush.
+      await setImmediate();
+    }
+    if (!waited && agent.status === "idle" && agent.session.seq === seq) return;
+  }
+}
+
+/**
+ * A failed turn or a crash leaves prompts in the inbox, where they would run ahead of the next one.
+ * @param {Agent} agent
+ */
+function dropStrandedPrompts({ inbox }) {
+  for (const { id, source } of [...inbox.nextStep, ...inbox.nextTurn]) {
+    if (source.kind === "user" || source.kind === CLIENT_SOURCE) inbox.remove(id);
+  }
+}
+
+/**
+ * @param {Bridge} bridge
+ * @param {Owned} owner
+ * @param {Turn} turn
+ * @param {Message} message
+ */
+async function play(bridge, owner, turn, message) {
+  const { agent } = owner;
+  const sessionId = agent.id;
+  let error;
+  try {
+    // The agent may be reacting to a background job, and that must not pass for the answer.
+    await quiet(bridge, agent, false);
+    if (!turn.stopping) {
+      dropStrandedPrompts(agent);
+      equip(bridge, owner, turn.params);
+      Object.assign(turn, { started: true, olderJobs: runningJobs(bridge, agent) });
+      bridge.wire.notify("bridge.started", { sessionId });
+      agent.followup(message);
+      await quiet(bridge, agent, true);
+    }
+    if (turn.stopping) await turn.stopping;
+    dropStrandedPrompts(agent);
+  } catch (cause) {
+    error = describe(cause);
+  }
+  owner.turn = undefined;
+  bridge.wire.notify("bridge.quiet", { sessionId, seq: agent.session.seq, error });
+  if (!turn.stopping) for (const notice of turn.heldNotices) agent.followup(notice);
+}
+
+/**
+ * @param {Bridge} bridge
+ * @param {PromptParams} params
+ */
+export async function prompt(bridge, params) {
+  const owner = opened(bridge, params.sessionId);
+  if (owner.turn) throw new Error(`session "${params.sessionId}" is still running a turn`);
+  /** @type {Turn} */
+  const turn = { params, started: false, steps: 0, olderJobs: [], heldNotices: [] };
+  // Set before the first await, so that a cancel right behind the prompt finds it.
+  owner.turn = turn;
+  const composing = compose(bridge, params.content, params.fromUser);
+  turn.ended = composing.then(
+    (message) => play(bridge, owner, turn, message),
+    () => {
+      owner.turn = undefined;
+    },
+  );
+  return { messageId: (await composing).id };
+}
+
+/**
+ * @param {Bridge} bridge
+ * @param {{ sessionId: string, turnId: number, content: Block[] }} params
+ */
+export async function steer(bridge, { sessionId, turnId, content }) {
+  const message = await compose(bridge, content, true);
+  const owner = bridge.owned.get(sessionId);
+  if (!owner?.turn?.started || owner.turn.stopping || owner.turn.params.turnId !== turnId) {
+    throw new Refusal("ended", "the turn has ended");
+  }
+  owner.agent.steer(message);
+}
+
+/**
+ * Stops the model request, tools, subagents and jobs.
+ * @param {Bridge} bridge
+ * @param {Agent} agent
+ */
+async function stopTree(bridge, agent) {
+  const { ctx } = bridge;
+  do {
+    agent.cancel(BY_USER);
+    await agent.whenIdle();
+  } while (agent.status !== "idle");
+  // In maintenance, the notices of stopped children and jobs cannot wake the agent.
+  await agent.runMaintenance(async () => {
+    /** @type {Agent[]} */
+    const agents = ctx.agents.list();
+    const children = agents.filter((other) => parentIdOf(other) === agent.id).map(({ id }) => id);
+    const jobs = ctx.get("jobs");
+    await Promise.all([
+      ...runningJobs(bridge, agent).map((id) => {
+        jobs.kill(id, agent.id);
+        return jobs.wait(id, JOB_STOP_MS, agent.id);
+      }),
+      ctx.get("subagents")?.drainChildren(agent, children),
+    ]);
+    agent.inbox.clear();
+  });
+  await ctx.sessions.flush(agent.session);
+}
+
+/**
+ * Answers once the turn, if there is one, has ended.
+ * @param {Bridge} bridge
+ * @param {{ sessionId: string }} params
+ */
+export async function cancel(bridge, { sessionId }) {
+  const owner = bridge.owned.get(sessionId);
+  const turn = owner?.turn;
+  if (!turn) return;
+  turn.stopping ??= stopTree(bridge, owner.agent);
+  await Promise.all([turn.stopping, turn.ended]);
+}
+
+/**
+ * @param {Turn} turn
+ * @param {Message} message
+ */
+function isOlderJobNotice({ olderJobs }, { source, content }) {
+  return (
+    source.kind === "tool-jobs" &&
+    olderJobs.some((id) => content[0]?.text?.startsWith(`background job ${id} `))
+  );
+}
+
+/** @param {Bridge} bridge */
+export function serveTurns(bridge) {
+  const { ctx, wire, owned } = bridge;
+
+  ctx.on(
+    "agent/assistant-stream",
+    (/** @type {{ agent: Agent, frame: any }} */ { agent, frame: { chunk } }) => {
+      if (DELTAS.includes(chunk?.type) && ownerOf(bridge, agent))
+        wire.notify("bridge.delta", { sessionId: agent.id, ...chunk });
+    },
+  );
+
+  ctx.on("agent/error", (/** @type {{ agent: Agent, error: unknown }} */ { agent, error }) => {
+    if (owned.has(agent.id))
+      wire.notify("bridge.error", { sessionId: agent.id, message: describe(error) });
+  });
+
+  ctx.on(
+    "agent/request",
+    async (/** @type {{ agent: Agent }} */ { agent }, /** @type {() => any} */ next) => {
+      const proposed = await next();
+      const owner = owned.get(agent.id);
+      if (!owner) return proposed;
+      // The runtime proposes the last request's values, which would carry one turn's into the next.
+      const {
+        reasoningEffort: _effort,
+        maxTokens: _max,
+        temperature: _heat,
+        stop: _stop,
+        ...rest
+      } = proposed;
+      return { ...rest, ...(owner.turn?.started ? owner.turn.params : owner.params).call };
+    },
+  );
+
+  ctx.on(
+    "agent/pre-step",
+    async (/** @type {any} */ { agent, messages }, /** @type {() => any} */ next) => {
+      const owner = owned.get(agent.id);
+      let decision = await next();
+      if (!owner || decision.kind !== "enter") return decision;
+      const { turn } = owner;
+      if (turn?.started) {
+        // A job of an earlier turn is reported after this one, so that it cannot displace the answer.
+        /** @type {Message[]} */
+        const held = messages.filter((/** @type {Message} */ message) =>
+          isOlderJobNotice(turn, message),
+        );
+        turn.heldNotices.push(...held);
+        decision = {
+          ...decision,
+          messages: decision.messages.filter((/** @type {Message} */ m) => !held.includes(m)),
+        };
+        const onlyHeld = held.length > 0 && decision.messages.length === 0;
+        // With no message and no tool result to answer, the runtime takes no step.
+        if (onlyHeld && agent.session.deriveMessages().at(-1)?.role !== "tool") return decision;
+        if (++turn.steps > (turn.params.maxSteps ?? Number.POSITIVE_INFINITY))
+          return { kind: "reject" };
+      }
+      if (!owner.newSeries) return decision;
+      owner.newSeries = false;
+      return { ...decision, startsRequestSeries: true };
+    },
+  );
+}

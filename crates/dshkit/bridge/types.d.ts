@@ -1,0 +1,128 @@
+// The parts of the runtime that the bridge touches. The runtime ships no types of its own.
+// biome-ignore-all lint/suspicious/noExplicitAny: what the runtime hands over has no types to name
+
+/** A plugin context. Its services and events are looked up by name at run time. */
+export type Context = any;
+/** A module of the runtime. */
+export type Module = any;
+export type Block = { type: string; [field: string]: any };
+export type Message = { id: string; content: Block[]; source: { kind: string } };
+export type LogEvent = { type: string; seq: number; time: number; data: any; surfaceOp?: unknown };
+
+export interface Header {
+  id: string;
+  cwd?: string;
+  origin?: string;
+  parentSession?: string;
+  createdAt: number;
+}
+
+export interface Agent {
+  id: string;
+  ctx: Context;
+  status: "idle" | "running";
+  session: { header: Header; seq: number; append(type: string, data: unknown): void };
+  inbox: { nextTurn: Message[]; nextStep: Message[]; remove(id: string): void; clear(): void };
+  followup(message: Message): void;
+  steer(message: Message): void;
+  cancel(cause: { kind: string }): void;
+  whenIdle(): Promise<void>;
+  runMaintenance(job: () => Promise<void>): Promise<void>;
+}
+
+/** One tool call on its way through the runtime. */
+export interface Execution {
+  agent: Agent;
+  callId: string;
+  name: string;
+  arguments: unknown;
+  signal: AbortSignal;
+  concludeTurn(): void;
+}
+
+/** The model and sampling of a request. */
+export interface Call {
+  provider: string;
+  model: string;
+  reasoningEffort?: string;
+  maxTokens?: number;
+  temperature?: number;
+  stop?: string[];
+}
+
+export interface HostTool {
+  name: string;
+  description: string;
+  parameters: object;
+  parallel: boolean;
+  /** The tool carries the typed answer: it is the root's alone, and a good call ends the turn. */
+  concludes: boolean;
+}
+
+export type HistoryMessage = {
+  role: "user" | "assistant" | "tool";
+  content: Block[];
+  call_id: string;
+  is_error: boolean;
+};
+
+export interface OpenParams {
+  sessionId: string;
+  origin: "new" | "stored" | "either" | "fork" | "history";
+  forkOf?: string;
+  history?: HistoryMessage[];
+  cwd: string;
+  /** The caller named `cwd`, so a stored session must not quietly run somewhere else. */
+  cwdRequired: boolean;
+  call: Call;
+  permission: string | null;
+  restrict?: { allow?: string[]; deny?: string[] };
+  mcp: { serverName: string; cwd?: string }[];
+  handles: { before: boolean; after: boolean; approvals: boolean; questions: boolean };
+}
+
+export interface PromptParams {
+  sessionId: string;
+  /** Keeps a late steer out of the next turn. */
+  turnId: number;
+  content: Block[];
+  /** False for text that the client wrote, which is kept out of the visible history. */
+  fromUser: boolean;
+  call: Call;
+  maxSteps: number | null;
+  tools: HostTool[];
+  instructions: { text: string; replace: boolean } | null;
+}
+
+export interface Turn {
+  params: PromptParams;
+  /** Whether the prompt has gone to the agent. */
+  started: boolean;
+  steps: number;
+  /** Jobs of earlier turns, and their notices that came during this one. */
+  olderJobs: string[];
+  heldNotices: Message[];
+  stopping?: Promise<void>;
+  ended?: Promise<void>;
+}
+
+/** A session that the bridge owns. */
+export interface Owned {
+  params: OpenParams;
+  agent: Agent;
+  dispose(): Promise<void>;
+  turn?: Turn;
+  tools: HostTool[];
+  /** What was last applied to the agent's scope, and how to take it back. */
+  equipment: { key: string; undo: (() => void)[] };
+  /** The next request rewrites the top of the prompt instead of appending changes to it. */
+  newSeries: boolean;
+}
+
+export interface Bridge {
+  ctx: Context;
+  wire: import("./wire.mjs").Wire;
+  llm: Module;
+  owned: Map<string, Owned>;
+  load(name: string): Promise<Module>;
+}

@@ -1,0 +1,124 @@
+//! MCP servers that a session connects to.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::error::{Error, Result};
+
+const MAX_NAME_LEN: usize = 32;
+
+/// An MCP server, over stdio or streamable HTTP.
+///
+/// It deserialises from an entry of the usual `mcpServers` object: `command`, `args`, `env` and
+/// `cwd`, or `url` and `headers`; and optionally `type`, and `timeout` in milliseconds.
+#[derive(Clone, Default, PartialEq, Eq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct McpServer {
+    #[serde(rename = "type", alias = "transport")]
+    kind: Option<String>,
+    command: Option<String>,
+    args: Vec<String>,
+    env: BTreeMap<String, String>,
+    cwd: Option<PathBuf>,
+    url: Option<String>,
+    headers: BTreeMap<String, String>,
+    timeout: Option<u64>,
+}
+
+impl McpServer {
+    /// A server that the runtime starts, in the session's folder, and ends with the session.
+    pub fn stdio(command: impl Into<String>) -> Self {
+        Self {
+            command: Some(command.into()),
+            ..Self::default()
+        }
+    }
+
+    /// A server that speaks streamable HTTP.
+    pub fn http(url: impl Into<String>) -> Self {
+        Self {
+            url: Some(url.into()),
+            ..Self::default()
+        }
+    }
+
+    /// Adds arguments for a stdio server.
+    #[must_use]
+    pub fn args(mut self, args: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.args.extend(args.into_iter().map(Into::into));
+        self
+    }
+
+    /// Sets a variable for a stdio server.
+    #[must_use]
+    pub fn env(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.env.insert(name.into(), value.into());
+        self
+    }
+
+    /// Sets a header for an HTTP server.
+    #[must_use]
+    pub fn header(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.headers.insert(name.into(), value.into());
+        self
+    }
+
+    /// Limits each tool call. The runtime's default is 60 seconds.
+    #[must_use]
+    pub fn timeout(mut self, limit: Duration) -> Self {
+        self.timeout = Some(limit.as_millis().try_into().unwrap_or(u64::MAX));
+        self
+    }
+
+    /// The settings of the runtime's MCP client.
+    pub(crate) fn to_wire(&self, name: &str) -> Result<Value> {
+        let refuse = |problem: &str| Err(Error::Config(format!("MCP server {name:?}: {problem}")));
+        if !super::tool::is_name(name, MAX_NAME_LEN) {
+            return refuse(&format!(
+                "a name is 1 to {MAX_NAME_LEN} letters, digits, `_` or `-`"
+            ));
+        }
+        let has_process_settings =
+            !self.args.is_empty() || !self.env.is_empty() || self.cwd.is_some();
+        let mut wire = match (self.kind.as_deref(), &self.command, &self.url) {
+            (None | Some("stdio"), Some(command), None) if self.headers.is_empty() => {
+                json!({"transport": "stdio", "command": command, "args": self.args, "env": self.env})
+            }
+            (None | Some("http" | "streamable-http" | "streamableHttp"), None, Some(url))
+                if !has_process_settings =>
+            {
+                json!({"transport": "streamable-http", "url": url, "headers": self.headers})
+            }
+            (Some("sse"), ..) => {
+                return refuse("the runtime speaks stdio and streamable HTTP, not SSE");
+            }
+            _ => {
+                return refuse(
+                    "give `command` with `args`, `env` and `cwd` (stdio), or `url` with `headers` (http)",
+                );
+            }
+        };
+        wire["serverName"] = name.into();
+        if let Some(cwd) = &self.cwd {
+            wire["cwd"] = serde_json::to_value(std::path::absolute(cwd)?)?;
+        }
+        if let Some(timeout) = self.timeout {
+            wire["toolCallTimeoutMs"] = timeout.into();
+        }
+        Ok(wire)
+    }
+}
+
+/// Arguments, variables, URLs and headers often hold keys.
+impl fmt::Debug for McpServer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("McpServer")
+            .field("command", &self.command)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,115 @@
+//! Who may run what: hooks and approvals.
+
+use std::collections::BTreeSet;
+use std::fmt::Display;
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::Handler;
+use super::question::{Answer, Question};
+use super::tool::ToolOutput;
+
+/// A tool call, as hooks and approval handlers see it.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct ToolUse {
+    /// The call's id.
+    pub id: String,
+    /// The tool's name.
+    pub name: String,
+    /// The arguments, not yet validated; a string if the model did not write valid JSON.
+    pub arguments: Value,
+    /// The session.
+    pub session_id: String,
+    /// The subagent that made the call, if it was one.
+    pub subagent_id: Option<String>,
+}
+
+/// A tool call that waits for a yes or no.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[non_exhaustive]
+pub struct ApprovalRequest {
+    /// The call.
+    #[serde(flatten)]
+    pub call: ToolUse,
+    /// Why the agent wants more than its sandbox allows. `None` when the session's own rule asks.
+    pub reason: Option<String>,
+}
+
+/// Whether a tool call may run. A `bool` converts, and so does a `Result`, whose error denies.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Decision {
+    /// Run it.
+    Allow,
+    /// Do not, and tell the model this.
+    Deny(String),
+}
+
+impl Decision {
+    pub(super) fn to_wire(&self) -> Value {
+        match self {
+            Self::Allow => json!({"denied": null}),
+            Self::Deny(reason) => json!({"denied": reason}),
+        }
+    }
+}
+
+impl From<bool> for Decision {
+    fn from(allowed: bool) -> Self {
+        if allowed {
+            Self::Allow
+        } else {
+            Self::Deny("the user denied this call".into())
+        }
+    }
+}
+
+impl<T: Into<Decision>, E: Display> From<Result<T, E>> for Decision {
+    fn from(result: Result<T, E>) -> Self {
+        result.map_or_else(|error| Self::Deny(error.to_string()), Into::into)
+    }
+}
+
+/// The tools that need approval for every call.
+#[derive(Clone, Default)]
+pub(crate) struct ApprovalRule {
+    pub all: bool,
+    pub names: BTreeSet<String>,
+}
+
+impl ApprovalRule {
+    pub(super) fn covers(&self, name: &str) -> bool {
+        self.all || self.names.contains(name)
+    }
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Policy {
+    pub before: Vec<Handler<ToolUse, Decision>>,
+    pub after: Vec<Handler<(ToolUse, ToolOutput), ToolOutput>>,
+    pub approver: Option<Handler<ApprovalRequest, Decision>>,
+    pub rule: ApprovalRule,
+    pub answerer: Option<Handler<Question, Answer>>,
+}
+
+impl Policy {
+    /// Which of its seams the bridge should call us from. The rest cost no round trip.
+    pub(crate) fn handles(&self) -> Handles {
+        Handles {
+            before: !self.before.is_empty() || self.rule.all || !self.rule.names.is_empty(),
+            after: !self.after.is_empty(),
+            approvals: self.approver.is_some(),
+            questions: self.answerer.is_some(),
+        }
+    }
+}
+
+#[derive(Default, PartialEq, serde::Serialize)]
+pub(crate) struct Handles {
+    before: bool,
+    after: bool,
+    approvals: bool,
+    questions: bool,
+}

@@ -1,0 +1,256 @@
+//! Answers the bridge's requests for one session tree.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+use tokio::runtime::Handle;
+use tokio_util::sync::CancellationToken;
+
+use super::Handler;
+use super::policy::{ApprovalRequest, Decision, Policy, ToolUse};
+use super::question::Question;
+use super::tool::{Tool, ToolContext, ToolOutput};
+use crate::background::{self, lock, within};
+use crate::client::Service;
+use crate::protocol::ContentBlock;
+
+/// How long the answer to a cancelled turn's request is held back for the cancel to arrive.
+const CANCEL_HEAD_START: Duration = Duration::from_secs(5);
+
+type Served = Result<Value, String>;
+
+pub(crate) struct Host {
+    pub policy: Policy,
+    max_result_bytes: usize,
+    turn: Mutex<TurnState>,
+}
+
+#[derive(Clone)]
+struct TurnState {
+    tools: Arc<[Tool]>,
+    cancelled: CancellationToken,
+    /// For closures that were made outside any executor.
+    executor: Handle,
+}
+
+/// One request being answered.
+struct Serving {
+    host: Arc<Host>,
+    turn: TurnState,
+    cancelled: CancellationToken,
+}
+
+impl Host {
+    pub(crate) fn new(policy: Policy, max_result_bytes: usize) -> Self {
+        let turn = TurnState {
+            tools: Arc::default(),
+            cancelled: CancellationToken::new(),
+            executor: background::handle().clone(),
+        };
+        Self {
+            policy,
+            max_result_bytes,
+            turn: Mutex::new(turn),
+        }
+    }
+
+    pub(crate) fn begin_turn(
+        &self,
+        tools: Vec<Tool>,
+        cancelled: CancellationToken,
+        executor: Handle,
+    ) {
+        let _previous = std::mem::replace(
+            &mut *lock(&self.turn),
+            TurnState {
+                tools: tools.into(),
+                cancelled,
+                executor,
+            },
+        );
+    }
+
+    /// The tools stay, since a background job can wake the agent between turns.
+    pub(crate) fn end_turn(&self) {
+        lock(&self.turn).cancelled = CancellationToken::new();
+    }
+}
+
+impl Service for Host {
+    fn serve(
+        self: Arc<Self>,
+        method: &str,
+        params: Box<RawValue>,
+        abandoned: CancellationToken,
+    ) -> Option<BoxFuture<'static, Served>> {
+        let turn = lock(&self.turn).clone();
+        let turn_cancelled = turn.cancelled.clone();
+        let cancelled = turn_cancelled.child_token();
+        let serving = Serving {
+            host: self,
+            turn,
+            cancelled: cancelled.clone(),
+        };
+        let answer = match method {
+            "bridge/tool" => async move { serving.tool(parse(&params)?).await }.boxed(),
+            "bridge/before-tool" => {
+                async move { Ok(serving.before(parse(&params)?).await?.to_wire()) }.boxed()
+            }
+            "bridge/approval" => {
+                async move { Ok(serving.approve(parse(&params)?).await?.to_wire()) }.boxed()
+            }
+            "bridge/after-tool" => async move { serving.after(parse(&params)?).await }.boxed(),
+            "bridge/questions" => async move { serving.ask(parse(&params)?).await }.boxed(),
+            _ => return None,
+        };
+        let served = async move {
+            let answer = abandoned.run_until_cancelled(answer).await;
+            if turn_cancelled.is_cancelled() {
+                // An answer that overtook the cancel could still run a tool or start a model request.
+                within(Some(CANCEL_HEAD_START), abandoned.cancelled()).await;
+            } else if let Some(answer) = answer {
+                return answer;
+            }
+            cancelled.cancel();
+            Err("the call was cancelled".into())
+        };
+        Some(served.boxed())
+    }
+}
+
+fn parse<T: DeserializeOwned>(params: &RawValue) -> Result<T, String> {
+    serde_json::from_str(params.get())
+        .map_err(|error| format!("the host cannot read this call: {error}"))
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Finished {
+    #[serde(flatten)]
+    call: ToolUse,
+    content: Vec<ContentBlock>,
+    #[serde(default)]
+    is_error: bool,
+}
+
+#[derive(Deserialize)]
+struct Questions {
+    questions: Vec<Question>,
+}
+
+impl Serving {
+    async fn run<A: Send + 'static, R: Send + 'static>(
+        &self,
+        handler: &Handler<A, R>,
+        argument: A,
+    ) -> Result<R, String> {
+        handler
+            .run(argument, &self.turn.executor, self.cancelled.clone())
+            .await
+    }
+
+    async fn tool(&self, call: ToolUse) -> Served {
+        let tool = self.turn.tools.iter().find(|tool| tool.name() == call.name);
+        let tool = tool.ok_or_else(|| format!("the tool {:?} is not available now", call.name))?;
+        let arguments = tool.check_arguments(call.arguments)?;
+        let context = ToolContext {
+            call_id: call.id,
+            session_id: call.session_id,
+            subagent_id: call.subagent_id,
+            cancellation: self.cancelled.clone(),
+        };
+        let Some(output) =
+            within(tool.timeout, self.run(&tool.handler, (arguments, context))).await
+        else {
+            self.cancelled.cancel();
+            return Err(format!(
+                "the tool timed out after {:?}",
+                tool.timeout.unwrap_or_default()
+            ));
+        };
+        let output = self.checked(output?)?;
+        if output.is_error {
+            Err(output.to_text())
+        } else {
+            Ok(json!({"content": output.content}))
+        }
+    }
+
+    fn checked(&self, output: ToolOutput) -> Result<ToolOutput, String> {
+        let limit = self.host.max_result_bytes;
+        if output.content.iter().map(ContentBlock::size).sum::<usize>() > limit {
+            Err(format!(
+                "the result is larger than the limit of {limit} bytes (Limits::max_prompt_bytes)"
+            ))
+        } else if !output.content.iter().all(ContentBlock::is_input) {
+            Err("the result has a block that is not text, an image or a file".into())
+        } else {
+            Ok(output)
+        }
+    }
+
+    async fn before(&self, call: ToolUse) -> Result<Decision, String> {
+        let policy = &self.host.policy;
+        for hook in &policy.before {
+            if let denial @ Decision::Deny(_) = self.run(hook, call.clone()).await? {
+                return Ok(denial);
+            }
+        }
+        if policy.rule.covers(&call.name) {
+            return self.approve(ApprovalRequest { call, reason: None }).await;
+        }
+        Ok(Decision::Allow)
+    }
+
+    async fn approve(&self, request: ApprovalRequest) -> Result<Decision, String> {
+        match &self.host.policy.approver {
+            Some(approver) => self.run(approver, request).await,
+            None => Ok(Decision::Deny(
+                "this call needs approval, and there is nobody to give it".into(),
+            )),
+        }
+    }
+
+    async fn after(
+        &self,
+        Finished {
+            call,
+            content,
+            is_error,
+        }: Finished,
+    ) -> Served {
+        let original = ToolOutput { content, is_error };
+        let mut output = original.clone();
+        for hook in &self.host.policy.after {
+            output = self.run(hook, (call.clone(), output)).await?;
+        }
+        if output == original {
+            return Ok(Value::Null);
+        }
+        let ToolOutput { content, is_error } = self.checked(output)?;
+        Ok(json!({"content": content, "isError": is_error}))
+    }
+
+    async fn ask(&self, Questions { questions }: Questions) -> Served {
+        let answerer = self
+            .host
+            .policy
+            .answerer
+            .as_ref()
+            .ok_or("there is nobody to answer")?;
+        let mut answers = Vec::new();
+        for question in questions {
+            let id = question.id.clone();
+            let mut answer = json!(self.run(answerer, question).await?);
+            answer["id"] = id.into();
+            answers.push(answer);
+        }
+        Ok(json!({"answers": answers}))
+    }
+}

@@ -1,0 +1,195 @@
+//! Keeps a pool's processes running, and shares sessions out among them.
+
+use std::sync::{Arc, Mutex, Weak};
+
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, Shared, try_join_all};
+use tokio_util::task::AbortOnDropHandle;
+use tracing::instrument::WithSubscriber;
+
+use super::PoolOptions;
+use crate::background::{self, lock};
+use crate::client::Link;
+use crate::error::{Error, Result};
+use crate::runtime::{Config, Launch};
+use crate::session::{Lease, Process, Processes};
+
+type Startup = Shared<BoxFuture<'static, Result<Arc<Process>, Arc<Error>>>>;
+
+pub(super) struct Workers {
+    pub config: Arc<Config>,
+    pub launch: Arc<Launch>,
+    options: PoolOptions,
+    state: Mutex<State>,
+    this: Weak<Self>,
+}
+
+#[derive(Default)]
+struct State {
+    workers: Vec<Worker>,
+    /// Also those that are starting, retiring or dying.
+    links: Vec<Arc<Link>>,
+    closed: bool,
+}
+
+struct Worker {
+    startup: Startup,
+    seats: Arc<()>,
+    turns: u64,
+    /// Waits for a successor to be ready, so that recycling never makes a turn wait.
+    handover: Option<AbortOnDropHandle<()>>,
+}
+
+impl Worker {
+    /// `None` while the process is starting.
+    fn outcome(&self) -> Option<Result<Arc<Process>, Arc<Error>>> {
+        self.startup.clone().now_or_never()
+    }
+
+    fn runs(&self, process: &Arc<Process>) -> bool {
+        matches!(self.outcome(), Some(Ok(own)) if Arc::ptr_eq(&own, process))
+    }
+
+    fn is_dead(&self) -> bool {
+        self.outcome()
+            .is_some_and(|outcome| !outcome.is_ok_and(|process| process.client.link().is_usable()))
+    }
+}
+
+async fn ready(startup: Startup) -> Result<Arc<Process>> {
+    startup.await.map_err(|error| error.copy_of_start_error())
+}
+
+impl Workers {
+    pub(super) fn new(config: Config, launch: Launch, options: PoolOptions) -> Arc<Self> {
+        Arc::new_cyclic(|this| Self {
+            config: config.into(),
+            launch: launch.into(),
+            options,
+            state: Mutex::default(),
+            this: this.clone(),
+        })
+    }
+
+    pub(super) async fn warm(&self) -> Result<()> {
+        let startups: Vec<Startup> = {
+            let mut state = lock(&self.state);
+            self.replenish(&mut state)?;
+            state
+                .workers
+                .iter()
+                .map(|worker| worker.startup.clone())
+                .collect()
+        };
+        try_join_all(startups.into_iter().map(ready))
+            .await
+            .map(drop)
+    }
+
+    /// Replaces the dead only when there is work, so a runtime that cannot start is not restarted
+    /// in a loop.
+    fn replenish(&self, state: &mut State) -> Result<()> {
+        state.workers.retain(|worker| !worker.is_dead());
+        while state.workers.len() < self.options.size {
+            let worker = self.launch_worker(state)?;
+            state.workers.push(worker);
+        }
+        Ok(())
+    }
+
+    fn launch_worker(&self, state: &mut State) -> Result<Worker> {
+        if state.closed {
+            return Err(Error::TransportClosed("the runtime was closed".into()));
+        }
+        let client = Process::spawn(&self.config, &self.launch)?;
+        state.links.retain(|link| !link.is_gone());
+        state.links.push(client.link().clone());
+        let (config, launch) = (self.config.clone(), self.launch.clone());
+        let greeting = async move { Process::greet(client, &config, &launch).await };
+        let task = AbortOnDropHandle::new(background::spawn(greeting.with_current_subscriber()));
+        let startup = task.map(|joined| {
+            joined
+                .unwrap_or_else(|error| Err(Error::Io(error.into())))
+                .map_err(Arc::new)
+        });
+        Ok(Worker {
+            startup: startup.boxed().shared(),
+            seats: Arc::default(),
+            turns: 0,
+            handover: None,
+        })
+    }
+
+    async fn hand_over(this: Weak<Self>, old: Weak<Process>, successor: Worker) {
+        let started = successor.startup.clone().await.is_ok();
+        let (Some(this), Some(old)) = (this.upgrade(), old.upgrade()) else {
+            return;
+        };
+        let mut state = lock(&this.state);
+        match state.workers.iter_mut().find(|worker| worker.runs(&old)) {
+            Some(worker) if started => {
+                *worker = successor;
+                old.retiring.cancel();
+            }
+            Some(worker) => worker.handover = None,
+            None => {}
+        }
+    }
+}
+
+impl Processes for Workers {
+    fn lease(&self) -> BoxFuture<'_, Result<Lease>> {
+        Box::pin(async {
+            let (startup, _seat) = {
+                let mut state = lock(&self.state);
+                self.replenish(&mut state)?;
+                let load = |worker: &&Worker| {
+                    (worker.outcome().is_none(), Arc::strong_count(&worker.seats))
+                };
+                let worker = state
+                    .workers
+                    .iter()
+                    .min_by_key(load)
+                    .expect("a pool has at least one process");
+                (worker.startup.clone(), worker.seats.clone())
+            };
+            Ok(Lease {
+                process: ready(startup).await?,
+                _seat,
+            })
+        })
+    }
+
+    fn links(&self) -> Vec<Arc<Link>> {
+        lock(&self.state).links.clone()
+    }
+
+    fn turn_ended(&self, process: &Arc<Process>) {
+        let PoolOptions {
+            recycle_after_turns,
+            recycle_above_bytes,
+            ..
+        } = self.options;
+        let mut state = lock(&self.state);
+        let Some(index) = state.workers.iter().position(|worker| worker.runs(process)) else {
+            return;
+        };
+        let worker = &mut state.workers[index];
+        worker.turns += 1;
+        let is_worn = recycle_after_turns.is_some_and(|max| worker.turns >= max)
+            || recycle_above_bytes
+                .is_some_and(|max| process.client.link().child.resident_bytes() > Some(max));
+        if is_worn
+            && worker.handover.is_none()
+            && let Ok(successor) = self.launch_worker(&mut state)
+        {
+            let handover = Self::hand_over(self.this.clone(), Arc::downgrade(process), successor);
+            state.workers[index].handover =
+                Some(AbortOnDropHandle::new(background::spawn(handover)));
+        }
+    }
+
+    fn stop_replacing(&self) {
+        lock(&self.state).closed = true;
+    }
+}

@@ -1,0 +1,225 @@
+//! Carries a turn's notifications to its reader, as they are or as typed events, and ends it once.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+use tokio_util::sync::CancellationToken;
+
+use super::options::Call;
+use super::process::Process;
+use super::spans::TurnSpans;
+use crate::client::{Link, NotificationSubscription};
+use crate::error::{Error, Result};
+use crate::protocol::{Event, Notice, Topic, Transcript, TurnEnd};
+use crate::queue::Sender;
+
+/// The most updates that are held back to spare the reader a wake-up each.
+const MAX_BATCH: usize = 256;
+
+pub(super) enum Update {
+    Event(Event),
+    Notice(Notice),
+    /// The end of a raw turn.
+    Ran {
+        final_response: String,
+        finish_reason: Option<String>,
+    },
+}
+
+pub(super) struct Feed {
+    pub transcript: Transcript,
+    session_id: String,
+    source: Option<Source>,
+    /// Whether notifications belong to this turn. Before, they are of whatever the agent was doing.
+    begun: bool,
+    /// The first failure stands, whatever the agent is woken to do afterwards.
+    failed: Option<TurnEnd>,
+    raw: bool,
+    events: Vec<Event>,
+    batch: Vec<(Update, usize)>,
+    updates: Arc<Sender<Update>>,
+    cancelled: CancellationToken,
+    spans: TurnSpans,
+}
+
+struct Source {
+    subscription: NotificationSubscription,
+    link: Arc<Link>,
+    unreadable_before: u64,
+}
+
+impl Feed {
+    pub(super) fn new(
+        session_id: &str,
+        call: &Call,
+        updates: Sender<Update>,
+        raw: bool,
+        cancelled: CancellationToken,
+    ) -> Self {
+        Self {
+            transcript: Transcript::new(session_id),
+            session_id: session_id.into(),
+            source: None,
+            begun: false,
+            failed: None,
+            raw,
+            events: Vec::new(),
+            batch: Vec::new(),
+            updates: Arc::new(updates),
+            cancelled,
+            spans: TurnSpans::new(session_id, call),
+        }
+    }
+
+    pub(super) fn updates(&self) -> Arc<Sender<Update>> {
+        self.updates.clone()
+    }
+
+    /// Subscribes. A turn's first notifications come ahead of the prompt's response.
+    pub(super) fn listen(&mut self, process: &Process) {
+        let link = process.client.link().clone();
+        let subscription = process.client.subscribe_session_tree(&self.session_id);
+        self.source = Some(Source {
+            subscription,
+            unreadable_before: link.unreadable(),
+            link,
+        });
+    }
+
+    fn source(&mut self) -> &mut Source {
+        self.source
+            .as_mut()
+            .expect("a turn listens before it reads")
+    }
+
+    /// The next notification. What is batched goes out before any wait.
+    pub(super) async fn next(&mut self) -> Result<Notice> {
+        if self.batch.len() < MAX_BATCH
+            && let Some(notice) = self.source().subscription.notices.ready()
+        {
+            return Ok(notice);
+        }
+        self.flush();
+        self.source().subscription.next().await
+    }
+
+    fn flush(&mut self) {
+        if !self.batch.is_empty() && self.updates.send(self.batch.drain(..)) {
+            // The reader has been told that it lagged, so the work has no taker.
+            self.cancelled.cancel();
+        }
+    }
+
+    pub(super) fn begin(&mut self) {
+        self.begun = true;
+    }
+
+    pub(super) fn take_in(&mut self, notice: Notice) -> Result<()> {
+        if !self.begun || notice.topic == Topic::Closed {
+            return Ok(());
+        }
+        let size = notice.size();
+        let copy = self.raw.then(|| notice.clone());
+        self.transcript.apply(notice, &mut self.events)?;
+        self.events
+            .iter()
+            .for_each(|event| self.spans.observe(event));
+        match copy {
+            Some(notice) => {
+                self.events.clear();
+                self.batch.push((Update::Notice(notice), size));
+            }
+            None => self.batch.extend(
+                self.events
+                    .drain(..)
+                    .map(|event| (Update::Event(event), size)),
+            ),
+        }
+        Ok(())
+    }
+
+    /// Takes in what has already arrived of a turn that was stopped.
+    pub(super) fn drain(&mut self) {
+        while let Some(notice) = self.source().subscription.notices.ready() {
+            match notice.topic {
+                Topic::Started => self.begin(),
+                Topic::Quiet => return,
+                // The turn has its error already.
+                _ => drop(self.take_in(notice)),
+            }
+        }
+    }
+
+    /// Ends a stretch of notifications, and makes sure that it was whole.
+    pub(super) fn pause(&mut self) -> Result<()> {
+        self.begun = false;
+        let source = self.source();
+        let saw_garbage = source.link.unreadable() > source.unreadable_before;
+        if self.transcript.gap && saw_garbage {
+            return Err(Error::protocol(
+                "a frame of this turn could not be read: its sequence number is missing",
+            ));
+        }
+        Ok(())
+    }
+
+    /// Latches a failed end of the root's turn, and returns whether there has been one.
+    pub(super) fn note_failure(&mut self) -> bool {
+        if self.failed.is_none() {
+            self.failed = self
+                .transcript
+                .end
+                .as_ref()
+                .filter(|end| end.is_failure())
+                .cloned();
+        }
+        self.failed.is_some()
+    }
+
+    pub(super) fn has_failed(&self) -> bool {
+        self.failed.is_some() || self.transcript.end.is_none()
+    }
+
+    /// Ends a turn that ran to its end, well or not.
+    pub(super) fn finish(&mut self, output: Option<Value>, max_steps: Option<u32>) {
+        let end = self.failed.take().or(self.transcript.end.take());
+        let transcript = &mut self.transcript;
+        let outcome = TurnEnd::outcome(
+            end.as_ref(),
+            transcript.agent_error.as_deref(),
+            transcript.tool_ran,
+        );
+        let outcome = outcome.map_err(|mut failure| match max_steps {
+            Some(max) if failure.code == "BLOCKED" && transcript.steps >= max => {
+                Error::StepLimit(max)
+            }
+            _ => {
+                if let Some(source) = &self.source {
+                    failure.message = source.link.child.scrub(&failure.message);
+                }
+                Error::TurnFailed(failure)
+            }
+        });
+        self.spans.end(
+            transcript.usage,
+            outcome.as_ref().map(|reason| reason.as_str()),
+        );
+        let last = match outcome {
+            _ if self.raw => Update::Ran {
+                final_response: std::mem::take(&mut transcript.answer),
+                finish_reason: end.map(|end| end.kind),
+            },
+            Ok(reason) => Update::Event(Event::Finished(transcript.summary(reason, output))),
+            Err(error) => return self.fail(error),
+        };
+        self.batch.push((last, 0));
+        self.flush();
+        self.updates.end(None);
+    }
+
+    pub(super) fn fail(&mut self, error: Error) {
+        self.spans.end(self.transcript.usage, Err(&error));
+        self.flush();
+        self.updates.end(Some(error));
+    }
+}

@@ -1,0 +1,337 @@
+//! One prompt and everything that follows from it.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use futures_util::{Stream, StreamExt};
+use schemars::JsonSchema;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+use super::attachment::check_images;
+use super::driver::{self, Plan};
+use super::feed::Update;
+use super::handle::Session;
+use super::input::Input;
+use super::options::Call;
+use super::process::Process;
+use crate::error::{Error, Result};
+use crate::host::Schema;
+use crate::protocol::{
+    ContentBlock, Event, FinishReason, ToolCall, ToolResult, Usage, check_prompt,
+};
+use crate::queue::Receiver;
+
+/// A prompt and the agent's work on it. Await it for the [`Reply`], or read it as a [`Stream`] of
+/// [`Event`]s that ends with [`Event::Finished`] or with one error.
+///
+/// It starts when it is first awaited or read, or on [`start`](Self::start). It ends when the agent
+/// and its subagents have all come to rest. Dropping it cancels it, unless it is
+/// [detached](Self::detach).
+///
+/// # Panics
+///
+/// The methods that change a setting panic once the turn has started.
+#[must_use = "a turn does nothing until it is awaited, read or started"]
+pub struct Turn {
+    handle: TurnHandle,
+    state: State,
+    /// What [`Reply`] needs beyond the last event. Only awaiting fills it.
+    gathered: Gathered,
+    cancels_on_drop: bool,
+}
+
+enum State {
+    Planned(Box<Plan>),
+    Started(Receiver<Update>),
+    Changing,
+}
+
+#[derive(Default)]
+struct Gathered {
+    reasoning: String,
+    tool_calls: Vec<ToolCall>,
+    tool_results: Vec<ToolResult>,
+}
+
+/// Cancels or steers a [`Turn`] from any task.
+#[derive(Clone)]
+pub struct TurnHandle {
+    session_id: Arc<str>,
+    turn_id: u64,
+    max_prompt_bytes: usize,
+    cancelled: CancellationToken,
+    /// Empty until the prompt is with the agent, and closed when the turn has ended.
+    running: watch::Receiver<Option<(Arc<Process>, Call)>>,
+}
+
+/// The result of a turn that succeeded.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Reply {
+    /// The session.
+    pub session_id: String,
+    /// The text of the agent's last message.
+    pub text: String,
+    /// The agent's reasoning in all steps, with a blank line between blocks.
+    pub reasoning: String,
+    /// Why the model stopped.
+    pub finish_reason: FinishReason,
+    /// The agent's own tool calls, in order. Those of subagents are only in the stream.
+    pub tool_calls: Vec<ToolCall>,
+    /// Their results.
+    pub tool_results: Vec<ToolResult>,
+    /// The sum over every model request, subagents' included.
+    pub usage: Usage,
+    /// The validated answer, if the turn was given a schema.
+    pub output: Option<Value>,
+}
+
+impl Turn {
+    pub(super) fn new(session: Session, content: Option<Vec<ContentBlock>>) -> Self {
+        static TURNS: AtomicU64 = AtomicU64::new(0);
+        let (running, watched) = watch::channel(None);
+        let handle = TurnHandle {
+            session_id: session.id().into(),
+            turn_id: TURNS.fetch_add(1, Ordering::Relaxed),
+            max_prompt_bytes: session.shared.core.limits.max_prompt_bytes,
+            cancelled: session.shared.closed.child_token(),
+            running: watched,
+        };
+        let plan = Plan {
+            session,
+            turn_id: handle.turn_id,
+            cancelled: handle.cancelled.clone(),
+            running,
+            content,
+            call: Call::default(),
+            deadline: None,
+            max_steps: None,
+            output: None,
+            raw: false,
+        };
+        Self {
+            handle,
+            state: State::Planned(Box::new(plan)),
+            gathered: Gathered::default(),
+            cancels_on_drop: true,
+        }
+    }
+
+    #[track_caller]
+    pub(super) fn plan_mut(&mut self) -> &mut Plan {
+        match &mut self.state {
+            State::Planned(plan) => plan,
+            _ => panic!("a turn's settings cannot change after it has started"),
+        }
+    }
+
+    fn call_mut(&mut self) -> &mut Call {
+        &mut self.plan_mut().call
+    }
+
+    call_setters!();
+
+    /// Stops the turn with [`Error::DeadlineExceeded`] this long after its start, queueing included.
+    pub fn deadline(mut self, limit: Duration) -> Self {
+        self.plan_mut().deadline = Some(limit);
+        self
+    }
+
+    /// Stops the turn with [`Error::StepLimit`] if the agent needs more model replies than this.
+    /// Subagents' replies do not count.
+    pub fn max_steps(mut self, steps: u32) -> Self {
+        self.plan_mut().max_steps = Some(steps);
+        self
+    }
+
+    /// Demands an answer that fits a JSON Schema, which arrives as [`Reply::output`].
+    ///
+    /// The model is corrected three times and reminded twice, and then the turn fails with
+    /// [`Error::InvalidOutput`].
+    pub fn output_schema(mut self, schema: Value) -> Self {
+        self.plan_mut().output = Some(Schema::new(schema));
+        self
+    }
+
+    /// Runs the turn for an answer of type `T`, as [`output_schema`](Self::output_schema) does.
+    pub async fn output<T: DeserializeOwned + JsonSchema>(mut self) -> Result<T> {
+        self.plan_mut().output = Some(Schema::of::<T>());
+        Ok(serde_json::from_value(
+            self.await?.output.unwrap_or_default(),
+        )?)
+    }
+
+    /// Starts the turn now. Its events wait until they are read.
+    pub fn start(mut self) -> Self {
+        self.updates();
+        self
+    }
+
+    /// Starts the turn and lets it run to its end unread.
+    pub fn detach(mut self) -> TurnHandle {
+        self.updates();
+        self.cancels_on_drop = false;
+        self.handle()
+    }
+
+    /// A handle that cancels or steers this turn from any task.
+    pub fn handle(&self) -> TurnHandle {
+        self.handle.clone()
+    }
+
+    /// See [`TurnHandle::cancel`].
+    pub fn cancel(&self) {
+        self.handle.cancel();
+    }
+
+    /// Starts the turn if need be, and does what [`TurnHandle::steer`] does.
+    pub async fn steer(&mut self, input: impl Into<Input>) -> Result<()> {
+        self.updates();
+        self.handle.steer(input).await
+    }
+
+    /// The next event. Dropping the future loses nothing.
+    ///
+    /// Events that are read this way are not kept, so a [`Reply`] awaited afterwards lacks their
+    /// reasoning and tool calls.
+    pub async fn next(&mut self) -> Option<Result<Event>> {
+        StreamExt::next(self).await
+    }
+
+    pub(super) fn updates(&mut self) -> &mut Receiver<Update> {
+        if matches!(self.state, State::Planned(_))
+            && let State::Planned(plan) = std::mem::replace(&mut self.state, State::Changing)
+        {
+            self.state = State::Started(driver::start(*plan));
+        }
+        match &mut self.state {
+            State::Started(updates) => updates,
+            _ => unreachable!("the turn was started above"),
+        }
+    }
+}
+
+impl Stream for Turn {
+    type Item = Result<Event>;
+
+    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        self.updates().poll_next(cx).map_ok(|update| match update {
+            Update::Event(event) => event,
+            Update::Notice(_) | Update::Ran { .. } => {
+                unreachable!("only `run` asks for raw updates")
+            }
+        })
+    }
+}
+
+impl IntoFuture for Turn {
+    type Output = Result<Reply>;
+    type IntoFuture = futures_util::future::BoxFuture<'static, Result<Reply>>;
+
+    fn into_future(mut self) -> Self::IntoFuture {
+        Box::pin(std::future::poll_fn(move |cx| self.poll_reply(cx)))
+    }
+}
+
+impl Turn {
+    fn poll_reply(&mut self, cx: &mut Context<'_>) -> Poll<Result<Reply>> {
+        loop {
+            match ready!(self.poll_next_unpin(cx)).ok_or(Error::TurnEnded)?? {
+                Event::Message { content } => self.gathered.add_reasoning(&content),
+                Event::ToolCall(call) => self.gathered.tool_calls.push(call),
+                Event::ToolResult(result) => self.gathered.tool_results.push(result),
+                Event::Finished(summary) => {
+                    let Gathered {
+                        reasoning,
+                        tool_calls,
+                        tool_results,
+                    } = std::mem::take(&mut self.gathered);
+                    return Poll::Ready(Ok(Reply {
+                        session_id: summary.session_id,
+                        text: summary.text,
+                        reasoning,
+                        finish_reason: summary.finish_reason,
+                        tool_calls,
+                        tool_results,
+                        usage: summary.usage,
+                        output: summary.output,
+                    }));
+                }
+                _ => {}
+            }
+        }
+    }
+}
+
+impl Gathered {
+    fn add_reasoning(&mut self, content: &[ContentBlock]) {
+        for block in content {
+            if let ContentBlock::Reasoning { text } = block {
+                if !self.reasoning.is_empty() && !text.is_empty() {
+                    self.reasoning.push_str("\n\n");
+                }
+                self.reasoning.push_str(text);
+            }
+        }
+    }
+}
+
+impl Drop for Turn {
+    fn drop(&mut self) {
+        if self.cancels_on_drop {
+            self.cancel();
+        }
+    }
+}
+
+impl TurnHandle {
+    /// Stops the model request, the tools, the session's jobs and the subagents. The turn then ends
+    /// with [`Error::Cancelled`], and the session takes new prompts. A turn that is still queued
+    /// never reaches the model, and one that has ended is unaffected.
+    pub fn cancel(&self) {
+        self.cancelled.cancel();
+    }
+
+    /// Adds a message to the turn, which the model sees after its current reply. It waits for a
+    /// queued turn to begin, and is [`Error::TurnEnded`] if it comes too late.
+    pub async fn steer(&self, input: impl Into<Input>) -> Result<()> {
+        let content = input.into().into_blocks();
+        check_prompt(&content, self.max_prompt_bytes)?;
+        let running = self
+            .running
+            .clone()
+            .wait_for(Option::is_some)
+            .await
+            .ok()
+            .and_then(|running| running.clone());
+        let (process, call) = running.ok_or(Error::TurnEnded)?;
+        process.need_bridge("steering")?;
+        check_images(&process, &call, content.iter().any(ContentBlock::is_image)).await?;
+        let params =
+            json!({"sessionId": &*self.session_id, "turnId": self.turn_id, "content": content});
+        process
+            .call::<Value>("bridge/steer", &self.session_id, params)
+            .await
+            .map(drop)
+    }
+}
+
+impl std::fmt::Debug for Turn {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Turn").field(&self.handle).finish()
+    }
+}
+
+impl std::fmt::Debug for TurnHandle {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("TurnHandle")
+            .field("session_id", &self.session_id)
+            .finish_non_exhaustive()
+    }
+}
