@@ -1,0 +1,46 @@
+use std::path::PathBuf;
+
+/// An example's executable, which `cargo test` builds beside the tests unless it is given a target.
+pub fn example(name: &str) -> PathBuf {
+    let test = std::env::current_exe().unwrap();
+    let path = test.ancestors().nth(2).unwrap().join("examples").join(name);
+    let path = path.with_extension(std::env::consts::EXE_EXTENSION);
+    assert!(path.exists(), "build it first: cargo build --examples");
+    path
+}
+
+#[test]
+fn each_example_runs() {
+    for (name, expected) in [
+        ("streaming", &["[glob ", "There is no README yet."][..]),
+        (
+            "cancel_and_steer",
+            &["steered: Bonjour.", "stopped: the turn was cancelled"],
+        ),
+        (
+            "resume",
+            &[r#"notes assistant: So far: ["Buy milk.", "And bread."]"#],
+        ),
+        ("tools", &["invalid arguments", "tool: card declined"]),
+        (
+            "oversight",
+            &[
+                "refusing write to subagent Some",
+                "pin ****",
+                "that file is private",
+            ],
+        ),
+        (
+            "typed_answer",
+            &[r#"passed: false, findings: ["no tests"]"#],
+        ),
+        ("mcp", &["tool: 5"]),
+    ] {
+        let output = std::process::Command::new(example(name)).output().unwrap();
+        let printed = String::from_utf8_lossy(&output.stdout);
+        assert!(
+            output.status.success() && expected.iter().all(|text| printed.contains(text)),
+            "{name}: {output:?}"
+        );
+    }
+}

@@ -1,0 +1,19 @@
+//! The library's features, on the real runtime with a scripted model.
+
+mod approvals;
+mod cancel;
+mod examples;
+mod failures;
+mod inheritance;
+mod mcp;
+mod output;
+mod pool;
+mod prompts;
+mod run;
+mod settings;
+mod spans;
+mod stored;
+mod streaming;
+mod support;
+mod tools;
+mod tree;
