@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use dshkit::{Config, Error, Result};
+use dshkit::{Config, DeepSeekHarness, Error, Result};
 use serde_json::json;
 use tempfile::TempDir;
 
@@ -71,6 +71,11 @@ impl TestRuntime {
         let patch = json!([{"id": "llm-deepseek", "config": {"retryPolicy": policy}}]);
         fs::write(self.home.join("cordis.patch.yml"), patch.to_string())?;
         Ok(self)
+    }
+
+    /// Launches the runtime with [`config`](Self::config). Each launch shares the scratch home.
+    pub async fn start(&self) -> Result<DeepSeekHarness> {
+        DeepSeekHarness::start(self.config()).await
     }
 
     /// The model, which has the recorded requests.

@@ -9,7 +9,7 @@ use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
-use dshkit::{Config, LaunchSpec};
+use dshkit::{Config, DeepSeekHarness, LaunchSpec};
 use tempfile::TempDir;
 use tokio::net::TcpListener;
 
@@ -67,6 +67,17 @@ impl FakeRuntime {
             program: self.program.clone(),
             ..LaunchSpec::default()
         }
+    }
+
+    /// Starts a harness with `config`, which is [`config`](Self::config) or a variation of it, and
+    /// answers its handshake.
+    pub async fn start(&self, config: Config) -> dshkit::Result<(DeepSeekHarness, Peer)> {
+        let greet = async {
+            let mut peer = self.accept().await;
+            peer.handshake().await;
+            Ok(peer)
+        };
+        tokio::try_join!(DeepSeekHarness::start(config), greet)
     }
 
     /// Waits for the next launch.

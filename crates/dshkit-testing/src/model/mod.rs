@@ -1,7 +1,9 @@
 //! The scripted model: a loopback server that speaks the API that the runtime calls.
 
+mod adapt;
 mod gate;
 mod player;
+mod recording;
 mod request;
 mod response;
 mod script;

@@ -2,7 +2,8 @@
 
 use std::collections::HashMap;
 
-use super::request::Origin;
+use super::adapt::{self, Relocation};
+use super::script::Rule;
 use super::{Request, Response, Script};
 
 pub(super) struct Player {
@@ -11,6 +12,8 @@ pub(super) struct Player {
     /// Whether any session has begun each rule.
     begun: Vec<bool>,
     sessions: HashMap<String, Place>,
+    /// Where each session works, if the script was recorded.
+    workspaces: HashMap<String, String>,
 }
 
 #[derive(Default)]
@@ -27,10 +30,41 @@ impl Player {
             script,
             next_in_sequence: 0,
             sessions: HashMap::new(),
+            workspaces: HashMap::new(),
         }
     }
 
-    pub fn respond(&mut self, request: &Request) -> Option<Response> {
+    pub fn respond(&mut self, request: &Request) -> Result<Response, String> {
+        self.learn_workspace(request)?;
+        let mut response = self.choose(request).ok_or_else(|| unscripted(request))?;
+        if let Some(relocation) = self.relocation(request) {
+            relocation.response(&mut response);
+            adapt::fill_placeholders(&mut response, request)?;
+        }
+        Ok(response)
+    }
+
+    fn learn_workspace(&mut self, request: &Request) -> Result<(), String> {
+        if self.script.workspace.is_none() || self.workspaces.contains_key(request.session_id()) {
+            return Ok(());
+        }
+        let inherited = adapt::parent_id(request).and_then(|id| self.workspaces.get(&id).cloned());
+        // Without it, recorded commands would run on the recorded folder.
+        let workspace = inherited.or_else(|| adapt::workspace(request));
+        let workspace = workspace.ok_or("the request does not name its working directory")?;
+        self.workspaces
+            .insert(request.session_id().into(), workspace);
+        Ok(())
+    }
+
+    fn relocation(&self, request: &Request) -> Option<Relocation<'_>> {
+        Some(Relocation {
+            from: self.script.workspace.as_ref()?,
+            to: self.workspaces.get(request.session_id())?,
+        })
+    }
+
+    fn choose(&mut self, request: &Request) -> Option<Response> {
         let tied = if request.is_compaction() {
             self.script.compaction.clone()
         } else {
@@ -56,18 +90,29 @@ impl Player {
         let place = self.sessions.get_mut(request.session_id())?;
         let rule = place.rule?;
         let responses = &self.script.on[rule].responses;
-        advance(responses, place.next.get_mut(&rule)?, request.reports())
+        advance(responses, place.next.get_mut(&rule)?, request.reports()).or_else(|| {
+            // A job that ends later than in the recording wakes the agent once more.
+            let is_late_notice = self.script.workspace.is_some() && request.follows_notice();
+            let last = responses.last().filter(|last| !last.calls_tools());
+            last.filter(|_| is_late_notice).cloned()
+        })
     }
 
     /// The rule for the latest prompt that has one, and how often the model has answered since.
     fn find_rule(&self, request: &Request) -> Option<(usize, usize)> {
         let place = self.sessions.get(request.session_id());
+        let holds = |prompt: &str, rule: &Rule| match self.relocation(request) {
+            Some(relocation) => {
+                prompt.contains(&rule.prompt) || prompt.contains(&relocation.text(&rule.prompt))
+            }
+            None => prompt.contains(&rule.prompt),
+        };
         let texts = request.user_texts().into_iter().rev();
-        let mut prompts = texts.filter(|text| text.origin == Origin::Prompt);
+        let mut prompts = texts.filter(|text| text.is_prompt());
         prompts.find_map(|prompt| {
             let rules = self.script.on.iter().enumerate().rev();
             let (index, _) = rules
-                .filter(|(_, rule)| prompt.text.contains(&rule.prompt))
+                .filter(|(_, rule)| holds(prompt.text, rule))
                 .max_by_key(|&(index, rule)| {
                     // Rules with the same prompt are taken in turn.
                     let rank = match place.and_then(|place| place.next.get(&index)) {
@@ -100,4 +145,13 @@ fn advance(responses: &[Response], next: &mut usize, reports: usize) -> Option<R
     }
     *next += 1;
     Some(response.clone())
+}
+
+fn unscripted(request: &Request) -> String {
+    let prompt: String = request.prompt().chars().take(200).collect();
+    let wanted = match request.is_compaction() {
+        true => "a compaction".into(),
+        false => format!("step {}", request.step() + 1),
+    };
+    format!("no response is scripted for {wanted} after the prompt {prompt:?}")
 }

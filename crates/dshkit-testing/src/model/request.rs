@@ -84,6 +84,12 @@ pub(super) struct UserText<'a> {
     pub responses_since: usize,
 }
 
+impl UserText<'_> {
+    pub fn is_prompt(&self) -> bool {
+        self.origin == Origin::Prompt
+    }
+}
+
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Origin {
     Prompt,
@@ -112,7 +118,7 @@ impl Request {
     /// How many times the model has already answered since the latest prompt.
     pub fn step(&self) -> usize {
         let texts = self.user_texts();
-        let prompt = texts.iter().rfind(|text| text.origin == Origin::Prompt);
+        let prompt = texts.iter().rfind(|text| text.is_prompt());
         prompt.map_or(0, |prompt| prompt.responses_since)
     }
 
@@ -121,7 +127,7 @@ impl Request {
     pub fn reports(&self) -> usize {
         let texts = self.user_texts().into_iter().rev();
         texts
-            .take_while(|text| text.origin != Origin::Prompt)
+            .take_while(|text| !text.is_prompt())
             .filter(|text| text.origin == Origin::Report)
             .count()
     }
@@ -261,6 +267,13 @@ impl Request {
         texts
     }
 
+    /// Whether the model is asked only because the runtime has added a notice of its own.
+    pub(super) fn follows_notice(&self) -> bool {
+        let texts = self.user_texts().into_iter();
+        let mut new_texts = texts.filter(|text| text.responses_since == 0);
+        self.tool_results().is_empty() && new_texts.all(|text| !text.is_prompt())
+    }
+
     fn raw_messages(&self) -> &[Value] {
         items(&self.body()["messages"])
     }
@@ -277,7 +290,7 @@ impl fmt::Debug for Request {
     }
 }
 
-fn classify(message: &Value, responses_since: usize) -> Vec<UserText<'_>> {
+pub(super) fn classify(message: &Value, responses_since: usize) -> Vec<UserText<'_>> {
     // A heading is followed by a block of another agent's words.
     let mut after_heading = false;
     let describe = |text| {
@@ -303,7 +316,7 @@ fn classify(message: &Value, responses_since: usize) -> Vec<UserText<'_>> {
 }
 
 fn prompts_among(texts: Vec<UserText<'_>>) -> Vec<&str> {
-    let prompts = texts.iter().filter(|text| text.origin == Origin::Prompt);
+    let prompts = texts.iter().filter(|text| text.is_prompt());
     prompts.map(|prompt| prompt.text).collect()
 }
 
@@ -333,11 +346,11 @@ fn holds(value: &Value, text: &str) -> bool {
     }
 }
 
-fn joined_text(holder: &Value) -> String {
+pub(super) fn joined_text(holder: &Value) -> String {
     text_blocks(holder).collect::<Vec<_>>().join("\n")
 }
 
-pub(super) fn text_blocks(holder: &Value) -> impl Iterator<Item = &str> {
+fn text_blocks(holder: &Value) -> impl Iterator<Item = &str> {
     blocks_of(holder, "text").map(|block| string(&block["text"]))
 }
 

@@ -33,6 +33,9 @@ const FORMAT_VERSION: u32 = 1;
 #[must_use]
 pub struct Script {
     version: Version,
+    /// The folder in which the script was recorded, if it was.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) workspace: Option<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(super) on: Vec<Rule>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

@@ -28,7 +28,7 @@ pub struct ScriptedModel {
     _stop: DropGuard,
 }
 
-type Responder = dyn Fn(&Request) -> Option<Response> + Send + Sync;
+type Responder = dyn Fn(&Request) -> Result<Response, String> + Send + Sync;
 
 struct Shared {
     responder: Box<Responder>,
@@ -60,7 +60,7 @@ impl ScriptedModel {
     pub fn from_fn<R: Into<Response>>(
         respond: impl Fn(&Request) -> R + Send + Sync + 'static,
     ) -> io::Result<Self> {
-        Self::serve(Box::new(move |request| Some(respond(request).into())), 0)
+        Self::serve(Box::new(move |request| Ok(respond(request).into())), 0)
     }
 
     /// The value for `DEEPSEEK_BASE_URL`.
@@ -171,19 +171,11 @@ impl Shared {
             record.trim();
         }
         let response = catch_unwind(AssertUnwindSafe(|| (self.responder)(&request)));
-        let response = response.map_err(|panic| {
+        response.map_err(|panic| {
             let text = panic.downcast_ref::<String>().map(String::as_str);
             let text = text.or(panic.downcast_ref::<&str>().copied());
             format!("the closure panicked: {}", text.unwrap_or_default())
-        })?;
-        response.ok_or_else(|| {
-            let prompt: String = request.prompt().chars().take(200).collect();
-            let wanted = match request.is_compaction() {
-                true => "a compaction".into(),
-                false => format!("step {}", request.step() + 1),
-            };
-            format!("no response is scripted for {wanted} after the prompt {prompt:?}")
-        })
+        })?
     }
 }
 
