@@ -13,6 +13,7 @@ import {
   setPermission,
 } from "./sessions.mjs";
 import { history, list, read } from "./stored.mjs";
+import { guardText } from "./text.mjs";
 import { cancel, prompt, serveTurns, steer } from "./turns.mjs";
 import { Wire } from "./wire.mjs";
 
@@ -90,6 +91,7 @@ export async function apply(ctx, config) {
       // After every other plugin, so that these listeners see what the others decided on.
       serveHost(bridge);
       serveTurns(bridge);
+      guardText(bridge);
       server = await mountStockServer(bridge, config?.maxTokensAsSuccess ?? true);
       if (!server) throw new Error("this profile lacks a service that the SDK server needs");
       return { ...(await server.handleRequest(method, params)), bridge: { name } };

@@ -14,7 +14,7 @@ use super::router::Router;
 use super::serving::Services;
 use crate::background::{self, lock};
 use crate::error::{Error, Result};
-use crate::protocol::Topic;
+use crate::protocol::{Notice, Topic};
 use crate::queue::Bound;
 use crate::rpc::{Connection, Frame};
 use crate::runtime::{Child, ClientTimeouts, LaunchSpec, Limits};
@@ -135,12 +135,22 @@ impl Link {
             Frame::Notification(notice) => match notice.topic {
                 Topic::Child => self.child.track(&notice.params),
                 Topic::Abandoned => self.abandon(&notice),
-                _ => self.router().route(notice),
+                _ => self.router().route(self.without_secrets(notice)),
             },
             Frame::Request { id, method, params } => self.serve(id, &method, params),
             Frame::Lost(loss) => self.router().lose(&loss),
             Frame::Response { .. } | Frame::Noise => {}
         }
+    }
+
+    /// An endpoint may quote the key, or a URL with its password, in a failure.
+    fn without_secrets(&self, mut notice: Notice) -> Notice {
+        if notice.tells_of_failure()
+            && let Ok(scrubbed) = RawValue::from_string(self.child.scrub(notice.params.get()))
+        {
+            notice.params = scrubbed;
+        }
+        notice
     }
 
     async fn supervise(self: Arc<Self>, mut reader: JoinHandle<()>, mut writer: JoinHandle<()>) {

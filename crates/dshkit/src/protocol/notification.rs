@@ -77,6 +77,13 @@ impl Notice {
         self.params.get().len()
     }
 
+    /// Errs on the side of yes, and parses nothing.
+    pub(crate) fn tells_of_failure(&self) -> bool {
+        self.topic == Topic::AgentError
+            || self.params.get().contains(r#""kind":"error""#)
+            || self.params.get().contains(r#""failure":{"#)
+    }
+
     pub(crate) fn parse<'a, T: Deserialize<'a>>(&'a self) -> Result<T> {
         serde_json::from_str(self.params.get())
             .map_err(|error| malformed(self.topic.method(), error))

@@ -457,3 +457,30 @@ impl Agent {
         self.writing.clear();
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+    use serde_json::value::to_raw_value;
+
+    use super::*;
+
+    /// DeepSeek's adapter reports no usage for a failed request, but the log has a place for it.
+    #[test]
+    fn a_failed_attempt_counts_its_usage_once() {
+        let usage = |tokens| json!({"type": "chunk", "chunk": {"type": "usage", "usage": {"inputTokens": tokens}}});
+        let event = json!({"type": "assistant/attempt", "data": {"stream": [usage(3), usage(5)]}});
+        let params = to_raw_value(&json!({"sessionId": "s", "event": event})).unwrap();
+        let mut transcript = Transcript::new("s");
+        transcript
+            .apply(
+                Notice {
+                    topic: Topic::Event,
+                    params,
+                },
+                &mut Vec::new(),
+            )
+            .unwrap();
+        assert_eq!(transcript.usage.input_tokens, 5);
+    }
+}

@@ -32,6 +32,7 @@ const FILES: &[(&str, &str)] = embed![
     "lookup.mjs",
     "sessions.mjs",
     "stored.mjs",
+    "text.mjs",
     "turns.mjs",
     "wire.mjs",
 ];

@@ -189,16 +189,11 @@ impl Feed {
             transcript.agent_error.as_deref(),
             transcript.tool_ran,
         );
-        let outcome = outcome.map_err(|mut failure| match max_steps {
+        let outcome = outcome.map_err(|failure| match max_steps {
             Some(max) if failure.code == "BLOCKED" && transcript.steps >= max => {
                 Error::StepLimit(max)
             }
-            _ => {
-                if let Some(source) = &self.source {
-                    failure.message = source.link.child.scrub(&failure.message);
-                }
-                Error::TurnFailed(failure)
-            }
+            _ => Error::TurnFailed(failure),
         });
         self.spans.end(
             transcript.usage,

@@ -98,7 +98,7 @@ async fn the_hosts_rule_holds_under_full_access() {
 
 #[tokio::test]
 async fn a_yes_that_comes_after_a_cancel_does_not_run_the_tool() {
-    let (test, harness) = start(touch().otherwise(say("next"))).await;
+    let (test, harness) = start(Script::always(bash("touch made"))).await;
     let (asked, mut questions) = mpsc::unbounded_channel();
     let answer = Arc::new(Notify::new());
     let answered = answer.clone();

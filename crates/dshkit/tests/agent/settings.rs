@@ -110,13 +110,8 @@ async fn instructions_are_added_or_replace_and_stay_text() {
 
 #[tokio::test]
 async fn the_folder_and_the_permission_mode_belong_to_the_session() {
-    let script = Script::new().on(
-        "write",
-        [
-            call("write", json!({"file_path": "out.txt", "content": "x"})),
-            say("tried"),
-        ],
-    );
+    let write = || call("write", json!({"file_path": "out.txt", "content": "x"}));
+    let script = Script::sequence([write(), say("tried"), write(), say("tried")]);
     let (test, harness) = start(script).await;
     let folder = test.workspace().join("a \"b\" {{c}}");
     std::fs::create_dir(&folder).unwrap();

@@ -36,7 +36,7 @@ async fn a_typed_tool_is_offered_validated_and_called() {
     let order = |arguments| call("order", arguments);
     let tries = [
         order(json!({"id": "7"})),
-        order(json!("{not json")),
+        order(json!({})),
         order(json!({"id": 8})),
         order(json!({"id": 7})),
         say("lost"),
@@ -64,7 +64,7 @@ async fn a_typed_tool_is_offered_validated_and_called() {
         "{seen:?}"
     );
     assert!(
-        seen[1].0 && seen[1].1.contains("valid JSON object"),
+        seen[1].0 && seen[1].1.contains("\"id\" is a required property"),
         "{seen:?}"
     );
     assert_eq!(
@@ -235,7 +235,8 @@ async fn a_stuck_tool_delays_no_other_session_and_learns_of_a_cancel() {
 async fn tools_change_between_turns() {
     let (test, harness) = start(
         Script::new()
-            .on("use", [call("second", json!({})), say("ok")])
+            .on("use 1", [call("second", json!({})), say("ok")])
+            .on("use 2", [call("second", json!({})), say("ok")])
             .otherwise(say("ok")),
     )
     .await;
