@@ -6,7 +6,7 @@ export const root = fileURLToPath(new URL("../..", import.meta.url));
 /**
  * Builds one package of the workspace.
  * @param {string[]} args what follows `cargo build`
- * @param {"cdylib" | "bin"} kind
+ * @param {"cdylib" | "example"} kind
  * @returns {string} the path of its artifact of that kind, wherever Cargo put it
  */
 export function cargoBuild(args, kind) {

@@ -50,6 +50,8 @@ mod session;
 
 mod pool;
 
+pub mod chat;
+
 #[cfg(fuzzing)]
 pub mod fuzzing;
 

@@ -1,0 +1,137 @@
+//! [`dshkit::chat`] for Node. Values cross as JSON text, in the shapes of `js/src/native.ts`.
+
+mod failure;
+mod wire;
+
+use dshkit::chat::{AbortHandle, Chat, ChatOptions, ChatStream};
+use dshkit::{Config, Error, runtime};
+use futures_util::FutureExt;
+use napi::bindgen_prelude::within_runtime_if_available;
+use napi_derive::napi;
+use tokio::sync::{Mutex, OnceCell};
+
+use failure::{describe, thrown};
+
+/// The most parts that cross at once, so that a backlog does not stall Node's event loop.
+const BATCH: usize = 256;
+
+/// A provider's conversations and runtime processes.
+#[napi]
+pub struct NativeChat {
+    config: Config,
+    options: ChatOptions,
+    /// Made once the runtime is installed. `None` if the provider was closed before that.
+    chat: OnceCell<Option<Chat>>,
+}
+
+#[napi]
+impl NativeChat {
+    /// Reads the options, and starts nothing.
+    #[napi(constructor)]
+    pub fn new(options: String) -> napi::Result<Self> {
+        let (config, options) = wire::options(&options).map_err(thrown)?;
+        Ok(Self {
+            config,
+            options,
+            chat: OnceCell::new(),
+        })
+    }
+
+    /// The model for a call that names none.
+    #[napi(getter)]
+    pub fn default_model(&self) -> &str {
+        &self.config.model
+    }
+
+    /// Installs the pinned runtime, unless one is named or there already. It comes before `warm`
+    /// and `start`.
+    #[napi]
+    pub async fn prepare(&self) -> napi::Result<()> {
+        let make = || async {
+            if let Err(Error::RuntimeNotFound(_)) = runtime::find(&self.config) {
+                runtime::install().await?;
+            }
+            Chat::new(self.config.clone(), self.options.clone()).map(Some)
+        };
+        self.chat
+            .get_or_try_init(make)
+            .await
+            .map(drop)
+            .map_err(thrown)
+    }
+
+    /// Starts the processes.
+    #[napi]
+    pub async fn warm(&self) -> napi::Result<()> {
+        self.prepared()?.warm().await.map_err(thrown)
+    }
+
+    /// Starts a call. Its parts come as they are written if it is `live`.
+    #[napi]
+    pub fn start(&self, request: String, live: bool) -> napi::Result<NativeCall> {
+        let (chat, request) = (self.prepared()?, wire::request(&request).map_err(thrown)?);
+        let parts = within_runtime_if_available(|| match live {
+            true => chat.stream(request),
+            false => chat.generate(request),
+        });
+        Ok(NativeCall {
+            handle: parts.abort_handle(),
+            parts: Mutex::new(parts),
+        })
+    }
+
+    /// Ends every call and process.
+    #[napi]
+    pub async fn close(&self) -> napi::Result<()> {
+        match self.chat.get_or_init(|| async { None }).await {
+            Some(chat) => chat.close().await.map_err(thrown),
+            None => Ok(()),
+        }
+    }
+
+    fn prepared(&self) -> napi::Result<&Chat> {
+        let chat = self.chat.get().and_then(Option::as_ref);
+        chat.ok_or_else(|| thrown(Error::Config("the provider is closed".into())))
+    }
+}
+
+/// One call. Node stays alive only while it waits in `next`.
+#[napi]
+pub struct NativeCall {
+    parts: Mutex<ChatStream>,
+    handle: AbortHandle,
+}
+
+#[napi]
+impl NativeCall {
+    /// Waits for a part, and returns it with those right behind it. A failure counts as a part.
+    #[napi]
+    pub async fn next(&self) -> napi::Result<String> {
+        let mut parts = self.parts.lock().await;
+        let first = parts.next().await;
+        let ready = std::iter::from_fn(|| parts.next().now_or_never()?);
+        let batch = first.into_iter().chain(ready).take(BATCH);
+        let batch: Result<Vec<_>, _> = batch
+            .map(|part| match part {
+                Ok(part) => serde_json::to_string(&part),
+                Err(error) => Ok(describe(error)),
+            })
+            .collect();
+        Ok(format!(
+            "[{}]",
+            batch.map_err(|error| thrown(error.into()))?.join(",")
+        ))
+    }
+
+    /// Stops the agent.
+    #[napi]
+    pub fn abort(&self) {
+        self.handle.abort();
+    }
+
+    /// Whether `abort` still has something to stop.
+    #[napi(getter)]
+    pub fn active(&self) -> bool {
+        self.handle.is_active()
+    }
+}

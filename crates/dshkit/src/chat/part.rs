@@ -1,0 +1,142 @@
+//! What a call sends back.
+
+use serde::Serialize;
+
+use crate::Usage;
+
+/// A piece of a reply. Text and reasoning come as start, deltas and end, which share an id.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(
+    tag = "type",
+    rename_all = "kebab-case",
+    rename_all_fields = "camelCase"
+)]
+#[non_exhaustive]
+pub enum Part {
+    /// The first part of every call.
+    Start {
+        /// The session that answers.
+        session_id: String,
+        /// What to send as [`ChatRequest::stamp`](super::ChatRequest::stamp) next time.
+        stamp: String,
+        /// Anything in the request that could not be honoured.
+        warnings: Vec<String>,
+    },
+    /// Text begins.
+    TextStart {
+        /// The block.
+        id: String,
+    },
+    /// More text.
+    TextDelta {
+        /// The block.
+        id: String,
+        /// The new text.
+        delta: String,
+    },
+    /// Text ends.
+    TextEnd {
+        /// The block.
+        id: String,
+    },
+    /// Reasoning begins.
+    ReasoningStart {
+        /// The block.
+        id: String,
+    },
+    /// More reasoning.
+    ReasoningDelta {
+        /// The block.
+        id: String,
+        /// The new text.
+        delta: String,
+    },
+    /// Reasoning ends.
+    ReasoningEnd {
+        /// The block.
+        id: String,
+    },
+    /// The model begins to write a tool call.
+    ToolInputStart {
+        /// The call.
+        id: String,
+        /// The tool.
+        name: String,
+        /// Whether the runtime runs it, and not the caller.
+        by_runtime: bool,
+    },
+    /// More of a call's input.
+    ToolInputDelta {
+        /// The call.
+        id: String,
+        /// The next piece of JSON text.
+        delta: String,
+    },
+    /// A call's input ends.
+    ToolInputEnd {
+        /// The call.
+        id: String,
+    },
+    /// A whole tool call. Unless the runtime runs it, the caller sends its result in the next call.
+    ToolCall {
+        /// The call.
+        id: String,
+        /// The tool.
+        name: String,
+        /// Its input as JSON text. For the caller's tools it is as the model wrote it, unchecked.
+        input: String,
+        /// Whether the runtime runs it, and not the caller.
+        by_runtime: bool,
+    },
+    /// The result of a tool that the runtime ran. Its call may have come in an earlier reply.
+    ToolResult {
+        /// The call.
+        id: String,
+        /// The tool.
+        name: String,
+        /// The text that the model got.
+        output: String,
+        /// Whether the tool failed.
+        is_error: bool,
+    },
+    /// The runtime will not run this call until the next request answers in
+    /// [`ChatRequest::approvals`](super::ChatRequest::approvals).
+    ApprovalRequest {
+        /// The call, which came earlier as a [`Part::ToolCall`].
+        call_id: String,
+    },
+    /// The last part of a call that did not fail.
+    Finish(Finish),
+}
+
+/// How a call ended.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Finish {
+    /// Why it ended.
+    pub reason: StopReason,
+    /// The runtime's own word for an end other than `completed`.
+    pub terminal_reason: Option<String>,
+    /// The turn's number in its session.
+    pub turn: Option<u64>,
+    /// The tokens of every model request during this call, subagents' too.
+    pub usage: Usage,
+}
+
+/// Why a call ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum StopReason {
+    /// The agent has answered.
+    Stop,
+    /// The reply reached the cap on output tokens.
+    Length,
+    /// The turn is parked until the caller sends the results of its tools.
+    ToolCalls,
+    /// The turn is parked until the caller answers an approval request, and sends any results.
+    Approval,
+    /// See [`Finish::terminal_reason`].
+    Other,
+}

@@ -1,0 +1,8 @@
+export {
+  createAuthenticationError,
+  type DshErrorMetadata,
+  getErrorMetadata,
+  isAPICallError,
+} from "./errors.js";
+export type * from "./options.js";
+export { createDsh, type DshProvider } from "./provider.js";

@@ -1,0 +1,101 @@
+// The addon, and the shapes that cross to it. crates/dshkit-node is the other side.
+
+import { createRequire } from "node:module";
+
+export type Block =
+  | { type: "text" | "reasoning"; text: string }
+  | { type: "image"; mimeType: string; data: string }
+  | { type: "file"; name: string; data: string }
+  | { type: "tool-call"; id: string; name: string; arguments: string };
+
+export type Message =
+  | { role: "user" | "assistant"; content: Block[] }
+  | { role: "tool"; call_id: string; content: Block[]; is_error: boolean };
+
+export interface Approval {
+  callId: string;
+  approved: boolean;
+  reason?: string;
+}
+
+export interface Usage {
+  input_tokens: number;
+  output_tokens: number;
+  cache_read_tokens: number;
+  cache_write_tokens: number;
+  reasoning_tokens: number;
+}
+
+export interface Start {
+  type: "start";
+  sessionId: string;
+  stamp: string;
+  warnings: string[];
+}
+
+export interface Finish {
+  type: "finish";
+  reason: "stop" | "length" | "tool-calls" | "approval" | "other";
+  terminalReason: string | null;
+  turn: number | null;
+  usage: Usage;
+}
+
+export interface Failure {
+  type: "failure";
+  kind: string;
+  message: string;
+  retryable: boolean;
+  unauthenticated: boolean;
+  code: string | null;
+  status: number | null;
+  sessionId: string | null;
+}
+
+export type Part =
+  | { type: "text-start" | "reasoning-start"; id: string }
+  | { type: "text-delta" | "reasoning-delta" | "tool-input-delta"; id: string; delta: string }
+  | { type: "text-end" | "reasoning-end" | "tool-input-end"; id: string }
+  | { type: "tool-input-start"; id: string; name: string; byRuntime: boolean }
+  | { type: "tool-call"; id: string; name: string; input: string; byRuntime: boolean }
+  | { type: "tool-result"; id: string; name: string; output: string; isError: boolean }
+  | { type: "approval-request"; callId: string }
+  | Finish;
+
+export interface NativeCall {
+  /** A JSON array of `Start`, `Part` and `Failure`. */
+  next(): Promise<string>;
+  abort(): void;
+  readonly active: boolean;
+}
+
+/** The message of whatever these throw is a `Failure` in JSON. */
+export interface NativeChat {
+  readonly defaultModel: string;
+  prepare(): Promise<void>;
+  warm(): Promise<void>;
+  start(request: string, live: boolean): NativeCall;
+  close(): Promise<void>;
+}
+
+export function loadAddon(): { NativeChat: new (options: string) => NativeChat } {
+  const platform = `${process.platform}-${process.arch}`;
+  try {
+    return createRequire(import.meta.url)(`./dshkit.${platform}.node`);
+  } catch (cause) {
+    throw new Error(
+      `dshkit could not load its native addon for ${platform}. Install a tarball that was packed ` +
+        "on this platform, or install from git with Rust present and install scripts allowed. " +
+        "A bundler must leave dshkit external (in Next.js: serverExternalPackages).",
+      { cause },
+    );
+  }
+}
+
+/** JSON that Rust can read: half of a surrogate pair becomes U+FFFD. */
+export function toJson(value: unknown): string {
+  // JSON.stringify escapes only the surrogates that stand alone.
+  return JSON.stringify(value).replace(/\\(?:\\|ud[89a-f]..)/g, (escaped) =>
+    escaped === "\\\\" ? escaped : "\ufffd",
+  );
+}

@@ -1,0 +1,115 @@
+/** How to launch the runtime. */
+export interface DshRuntimeOptions {
+  /** The route to the model. Default: `deepseek-official`. */
+  provider?: string;
+  /** The model that `dsh()` gives without an id. Default: `deepseek-flash`. */
+  model?: string;
+  /** Variables added to the inherited environment, such as `DEEPSEEK_API_KEY`. */
+  env?: Record<string, string | undefined>;
+  /** The folder that the agent works in. Default: the current one. */
+  cwd?: string;
+  /** A patch over the profile, such as `dshkit/runtime/cordis.minimal.yml`. */
+  configPath?: string;
+  /** More patches, applied after `configPath`. */
+  patches?: string[];
+  /** The runtime's profile. Default: `sdk`. */
+  profile?: string;
+  /** Where sessions are stored. Default: `DSH_HOME`, else `~/.dsh`. */
+  dshHome?: string;
+  /** The runtime's executable. Default: `DSH_RUNTIME_BIN`, else the pinned one, installed on first use. */
+  binPath?: string;
+  /** A launcher to run instead of `binPath`. */
+  command?: string;
+  /** Arguments placed before dshkit's own. */
+  args?: string[];
+  /** The cap on output tokens for each model request, unless a call sets `maxOutputTokens`. */
+  maxTokens?: number;
+  /** How long the runtime may take to start or to acknowledge a request. It does not bound a turn. */
+  requestTimeoutMs?: number;
+  /** On close, the wait between closing stdin and SIGTERM. Default: 6000. */
+  disposeEofGraceMs?: number;
+  /** On close, the wait between SIGTERM and SIGKILL. Default: 3000. */
+  disposeGraceMs?: number;
+  /** One session for every call, continued after a restart too. Do not share it between users. */
+  sessionId?: string;
+  /** The largest prompt or seeded history, with its files. Default: 32 MiB. */
+  maxPromptBytes?: number;
+  /** Let the runtime send its session log, plugin list and telemetry. Default: `false`. */
+  shareDiagnostics?: boolean;
+}
+
+/** The runtime processes. */
+export interface DshPoolOptions {
+  /** How many to run; each uses at most one core. Default: 1. */
+  size?: number;
+  /** How many calls run at once; the rest queue. Parked turns do not count. Default: no limit. */
+  maxConcurrentCalls?: number;
+  /** Replace a process after this many turns. */
+  recycleAfterTurns?: number;
+  /** Replace a process that holds more memory than this. Default: 2 GiB. */
+  recycleAboveBytes?: number;
+}
+
+/** How long conversations stay open between calls. One that has closed can still go on. */
+export interface DshConversationOptions {
+  /** How long an unused session stays open. Default: five minutes. */
+  idleTimeoutMs?: number;
+  /** How many unused sessions stay open. Default: 64. */
+  maxIdle?: number;
+  /** How long a turn waits for tool results or an approval. Default: fifteen minutes. */
+  parkedTimeoutMs?: number;
+  /** How many turns may wait like that. Default: 512. */
+  maxParked?: number;
+}
+
+/** One entry of the usual `mcpServers` object. */
+export type DshMcpServer =
+  | { type?: "stdio"; command: string; args?: string[]; env?: Record<string, string> }
+  | { type?: "http"; url: string; headers?: Record<string, string> };
+
+/** Settings for a model, or for one call as `providerOptions.dsh`. */
+export type DshSettings = {
+  /** The folder that the agent works in. */
+  cwd?: string;
+  /** What the agent's tools may change. Default: `workspace-write`. */
+  permission?: "read-only" | "workspace-write" | "danger-full-access";
+  /** The only built-in tools that the agent gets. */
+  allowTools?: string[];
+  /** Built-in tools that the agent does not get. */
+  denyTools?: string[];
+  /** MCP servers, by name. */
+  mcpServers?: Record<string, DshMcpServer>;
+  /** The runtime's tools that wait for an approval, or `true` for all. */
+  requireApproval?: boolean | string[];
+  /** Refuse the agent's requests to leave its sandbox, instead of asking for approval. */
+  denyEscalation?: boolean;
+  /** The route to the model. */
+  provider?: string;
+  /** How hard the model thinks. It wins over the AI SDK's `reasoning`. */
+  reasoningEffort?: "off" | "low" | "high" | "max" | (string & {});
+  /** The cap on model requests in one turn of the agent; passing it fails the call. */
+  maxSteps?: number;
+  /** Whether the system prompt follows the runtime's own or replaces it. Default: `append`. */
+  systemPromptMode?: "append" | "replace";
+  /** A session to continue or create. Whoever chooses it can read that conversation. */
+  sessionId?: string;
+};
+
+/** The options of `createDsh`. */
+export interface DshOptions {
+  runtime?: DshRuntimeOptions;
+  pool?: DshPoolOptions;
+  conversations?: DshConversationOptions;
+  /** Settings for every model of this provider. */
+  defaults?: DshSettings;
+}
+
+/** `providerMetadata.dsh` of a finished step. */
+export type DshMetadata = {
+  /** The session that answered. */
+  sessionId: string;
+  /** The turn's number in that session. */
+  turnId?: number;
+  /** The runtime's word for an end other than `completed`, such as `max-tokens`. */
+  terminalReason?: string;
+};

@@ -1,0 +1,78 @@
+import { isMainThread } from "node:worker_threads";
+import {
+  type LanguageModelV3,
+  NoSuchModelError,
+  type ProviderV3,
+  type SharedV3Warning,
+} from "@ai-sdk/provider";
+import { rethrow } from "./errors.js";
+import { type Backend, createModel } from "./model.js";
+import { loadAddon, type NativeChat, toJson } from "./native.js";
+import type { DshOptions, DshSettings } from "./options.js";
+import { mergeSettings } from "./request.js";
+
+/** A DeepSeek Harness agent as a source of AI SDK language models. */
+export interface DshProvider extends ProviderV3 {
+  /** The same as `languageModel`. */
+  (modelId?: string, settings?: DshSettings): LanguageModelV3;
+  /** The agent, thinking with this model. Without an id, `runtime.model`. */
+  languageModel(modelId?: string, settings?: DshSettings): LanguageModelV3;
+  /** Installs and starts the runtime now, so that the first call does not wait for it. */
+  warm(): Promise<void>;
+  /** Ends every call and process. Closing twice is fine, and a script exits without it. */
+  close(): Promise<void>;
+}
+
+const REMOVED_VARIABLES = { DSH_CWD: "runtime.cwd", DSH_SESSION_ROOT: "runtime.dshHome" };
+
+/** Makes a provider. Nothing is installed or started until the first call. */
+export function createDsh(options: DshOptions = {}): DshProvider {
+  const { runtime: { sessionId, ...runtime } = {}, defaults, ...rest } = options;
+  // A worker's `process.env` is its own copy, which native code cannot see.
+  const env = isMainThread ? runtime.env : { ...process.env, ...runtime.env };
+  const chat = openChat({ ...rest, runtime: { ...runtime, env } });
+
+  const backend: Backend = {
+    ready: () => chat.prepare().then(() => chat, rethrow),
+    warnings: Object.entries(REMOVED_VARIABLES)
+      .filter(([name]) => runtime.env?.[name])
+      .map(
+        ([feature, use]): SharedV3Warning => ({
+          type: "unsupported",
+          feature,
+          details: `Use ${use}.`,
+        }),
+      ),
+  };
+  const languageModel = (modelId = chat.defaultModel, settings?: DshSettings) =>
+    createModel(backend, modelId, mergeSettings({ sessionId }, defaults, settings));
+  const lacks = (modelType: "embeddingModel" | "imageModel") => (modelId: string) => {
+    throw new NoSuchModelError({ modelId, modelType });
+  };
+  let closing: Promise<void> | undefined;
+
+  return Object.assign(
+    (modelId?: string, settings?: DshSettings) => languageModel(modelId, settings),
+    {
+      specificationVersion: "v3" as const,
+      languageModel,
+      embeddingModel: lacks("embeddingModel"),
+      imageModel: lacks("imageModel"),
+      warm: () =>
+        backend
+          .ready()
+          .then(() => chat.warm())
+          .catch(rethrow),
+      close: () => (closing ??= chat.close().catch(rethrow)),
+    },
+  );
+}
+
+function openChat(options: object): NativeChat {
+  const addon = loadAddon();
+  try {
+    return new addon.NativeChat(toJson(options));
+  } catch (error) {
+    rethrow(error);
+  }
+}
