@@ -3,6 +3,7 @@
 /** @import { Bridge, Context } from "./types.js" */
 import { reportChildren } from "./children.mjs";
 import { serveHost } from "./host.mjs";
+import { rehearse } from "./rehearsal.mjs";
 import {
   builtinTools,
   close,
@@ -32,6 +33,7 @@ const METHODS = {
   "bridge/directory": directory,
   "bridge/tools": builtinTools,
   "bridge/compact": compact,
+  "bridge/rehearse": rehearse,
   "bridge/list": list,
   "bridge/read": read,
   "bridge/history": history,
@@ -75,7 +77,11 @@ export async function apply(ctx, config) {
   const wire = new Wire();
   /** @type {Bridge} */
   const bridge = { ctx, wire, load, llm: await load("dsh-llm"), owned: new Map() };
-  reportChildren((method, params) => wire.notify(method, params));
+  reportChildren((method, params) => {
+    wire.notify(method, params);
+    // The report is for the case that this process dies the next moment.
+    wire.flush();
+  });
   /** @type {Awaited<ReturnType<typeof mountStockServer>> | undefined} */
   let server;
 
@@ -99,7 +105,7 @@ export async function apply(ctx, config) {
     if (method === "shutdown") {
       await stop();
       setImmediate(async () => {
-        await wire.flush();
+        await new Promise((flushed) => wire.flush(() => flushed(undefined)));
         await ctx.root.fiber.dispose();
         process.exit(0);
       });

@@ -11,6 +11,10 @@ import { describe, Refusal } from "./wire.mjs";
 /** The last open or close of each id, which the next one waits for. @type {Map<string, Promise<unknown>>} */
 const changing = new Map();
 
+/** Random ids being created, for which the store need not search every folder of the home. */
+const freshIds = new Set();
+Reflect.set(globalThis, Symbol.for("dshkit.freshIds"), freshIds);
+
 /**
  * @template T
  * @param {string} sessionId
@@ -77,7 +81,10 @@ async function start(bridge, params) {
   const seeded = forkOf === undefined ? { meta: { cwd } } : await forkSeed(bridge, forkOf);
   if (cwdRequired) seeded.meta.cwd = cwd;
   const seed = history?.length ? { seed: await historySeed(bridge, history, call) } : {};
-  return agents.create({ sessionId, agentOptions, setup, ...seeded, ...seed });
+  if (params.idIsFresh) freshIds.add(sessionId);
+  return agents
+    .create({ sessionId, agentOptions, setup, ...seeded, ...seed })
+    .finally(() => freshIds.delete(sessionId));
 }
 
 /**

@@ -69,6 +69,8 @@ export type HistoryMessage = {
 export interface OpenParams {
   sessionId: string;
   origin: "new" | "stored" | "either" | "fork" | "history";
+  /** The client has just made the id up. */
+  idIsFresh: boolean;
   forkOf?: string;
   history?: HistoryMessage[];
   cwd: string;

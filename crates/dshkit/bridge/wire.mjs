@@ -27,6 +27,7 @@ export class Wire {
   /** @type {Map<string, (frame: any) => void>} */
   #pending = new Map();
   #requests = 0;
+  #unwritten = "";
 
   /** @param {(method: string, params: any) => Promise<unknown>} handle */
   listen(handle) {
@@ -93,12 +94,19 @@ export class Wire {
     });
   }
 
-  flush() {
-    return new Promise((resolve) => process.stdout.write("", resolve));
+  /** @param {() => void} [then] */
+  flush(then) {
+    process.stdout.write(this.#unwritten, then);
+    this.#unwritten = "";
   }
 
-  /** @param {object} frame */
+  /**
+   * Frames come in bursts, and one write for each burst is much cheaper than one for each frame.
+   * @param {object} frame
+   */
   #write(frame) {
-    process.stdout.write(`${JSON.stringify({ jsonrpc: "2.0", ...frame })}\n`);
+    const line = `${JSON.stringify({ jsonrpc: "2.0", ...frame })}\n`;
+    if (!this.#unwritten) process.nextTick(() => this.flush());
+    this.#unwritten += line;
   }
 }

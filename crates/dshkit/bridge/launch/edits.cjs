@@ -20,6 +20,58 @@ const EDITS = {
       function enhanceError(error) {
         if (!error.stack) error = new Error(error.message);`),
     ],
+    // Each call of a service's method derives the same context anew.
+    ["ctx.extend({ [symbols.shadow]: origin }));", "shadowContext(ctx, origin));"],
+    [
+      "function createShadowMethod(",
+      oneLine(`const shadowContexts = new WeakMap();
+      function shadowContext(ctx, origin) {
+        let known = shadowContexts.get(ctx);
+        if (!known) shadowContexts.set(ctx, (known = new WeakMap()));
+        let shadow = known.get(origin);
+        if (!shadow) known.set(origin, (shadow = ctx.extend({ [symbols.shadow]: origin })));
+        return shadow;
+      }
+      function createShadowMethod(`),
+    ],
+  ],
+  // Each object that is logged has the source text of its constructor compared.
+  "dsh-util-values/lib/index.js": [
+    [
+      "function hasIntrinsicConstructor(prototype, name) {",
+      oneLine(`function hasIntrinsicConstructor(prototype, name) {
+        if (prototype === (name === "Array" ? Array : Object).prototype) return true;`),
+    ],
+  ],
+  // Reading one projection of a session revisits all of them, even if nothing was logged since.
+  "dsh-session-projection/lib/index.js": [
+    [
+      "materializeCells(session) {",
+      oneLine(`materializedAt = new WeakMap();
+      materializeCells(session) {
+        if (this.materializedAt.get(session) === session.seq) return;
+        this.materializeAllCells(session);
+        this.materializedAt.set(session, session.seq);
+      }
+      materializeAllCells(session) {`),
+    ],
+  ],
+  // Opening a session takes longer with each session and each folder in the home.
+  "dsh-session-persistence-jsonl/lib/index.js": [
+    // A log in the wrong encoding is still refused when it is opened or listed.
+    ["this.rootEncodingCheck ??= this.checkRootEncoding();", ""],
+    [
+      "|| await this.findLog(snapshot.id, options?.signal) !== void 0)",
+      oneLine(`|| !globalThis[Symbol.for("dshkit.freshIds")]?.has(snapshot.id)
+        && await this.findLog(snapshot.id, options?.signal) !== void 0)`),
+    ],
+    [
+      "await this.rejectLegacyFlatArtifact(project, id, signal);",
+      oneLine(`const { existsSync } = process.getBuiltinModule("node:fs");
+        const stem = join(project, encodeSegment(id));
+        if (!["", ".jsonl", ".jsonl.zstd"].some((suffix) => existsSync(stem + suffix))) continue;
+        await this.rejectLegacyFlatArtifact(project, id, signal);`),
+    ],
   ],
   // Each start reads the manifests of all the packages in the executable.
   "dsh-app-boot/lib/index.js": [

@@ -113,14 +113,15 @@ function encoding(name) {
 const LAST_STOCK_ROW = "skill-office";
 
 /**
- * Rows of `sdk` that are slow to load and do nothing until they are configured, each with the row
- * that would use it.
+ * Rows of `sdk` that cost time and give a session nothing until they are configured, each with the
+ * row that would use it.
  * @type {[id: string, user?: string][]}
  */
 const IDLE_ROWS = [
   ["llm-pi-ai"],
   ["otel", "session-telemetry-otel"],
   ["plugin-manager", "tool-plugin-manager"],
+  ["session-projection-cache"],
   ["settings"],
   ["typert-loader"],
   ["typert-gateway"],
@@ -140,6 +141,7 @@ function skipIdleRows(rows, profile) {
     // The runtime is about to move these settings into whichever rows they name.
     !fs.existsSync(path.join(profile.home, "settings.yaml"));
   if (!isStock) return;
+  Reflect.set(globalThis, Symbol.for("dshkit.isStock"), true);
   const byId = new Map(rows.map((row) => [row.id, row]));
   for (const [id, user] of IDLE_ROWS) {
     const row = byId.get(id);

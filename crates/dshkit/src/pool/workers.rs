@@ -32,6 +32,13 @@ struct State {
     closed: bool,
 }
 
+/// Whether a turn may be waiting for a process, or there is time to warm it up.
+#[derive(Clone, Copy, PartialEq)]
+enum Urgency {
+    Awaited,
+    AheadOfTime,
+}
+
 struct Worker {
     startup: Startup,
     seats: Arc<()>,
@@ -74,7 +81,7 @@ impl Workers {
     pub(super) async fn warm(&self) -> Result<()> {
         let startups: Vec<Startup> = {
             let mut state = lock(&self.state);
-            self.replenish(&mut state)?;
+            self.replenish(&mut state, Urgency::AheadOfTime)?;
             state
                 .workers
                 .iter()
@@ -88,16 +95,16 @@ impl Workers {
 
     /// Replaces the dead only when there is work, so a runtime that cannot start is not restarted
     /// in a loop.
-    fn replenish(&self, state: &mut State) -> Result<()> {
+    fn replenish(&self, state: &mut State, urgency: Urgency) -> Result<()> {
         state.workers.retain(|worker| !worker.is_dead());
         while state.workers.len() < self.options.size {
-            let worker = self.launch_worker(state)?;
+            let worker = self.launch_worker(state, urgency)?;
             state.workers.push(worker);
         }
         Ok(())
     }
 
-    fn launch_worker(&self, state: &mut State) -> Result<Worker> {
+    fn launch_worker(&self, state: &mut State, urgency: Urgency) -> Result<Worker> {
         if state.closed {
             return Err(Error::TransportClosed("the runtime was closed".into()));
         }
@@ -105,7 +112,13 @@ impl Workers {
         state.links.retain(|link| !link.is_gone());
         state.links.push(client.link().clone());
         let (config, launch) = (self.config.clone(), self.launch.clone());
-        let greeting = async move { Process::greet(client, &config, &launch).await };
+        let greeting = async move {
+            let process = Process::greet(client, &config, &launch).await?;
+            if urgency == Urgency::AheadOfTime {
+                process.rehearse(&config).await;
+            }
+            Ok(process)
+        };
         let task = AbortOnDropHandle::new(background::spawn(greeting.with_current_subscriber()));
         let startup = task.map(|joined| {
             joined
@@ -142,7 +155,7 @@ impl Processes for Workers {
         Box::pin(async {
             let (startup, _seat) = {
                 let mut state = lock(&self.state);
-                self.replenish(&mut state)?;
+                self.replenish(&mut state, Urgency::Awaited)?;
                 let load = |worker: &&Worker| {
                     (worker.outcome().is_none(), Arc::strong_count(&worker.seats))
                 };
@@ -181,7 +194,7 @@ impl Processes for Workers {
                 .is_some_and(|max| process.client.link().child.resident_bytes() > Some(max));
         if is_worn
             && worker.handover.is_none()
-            && let Ok(successor) = self.launch_worker(&mut state)
+            && let Ok(successor) = self.launch_worker(&mut state, Urgency::AheadOfTime)
         {
             let handover = Self::hand_over(self.this.clone(), Arc::downgrade(process), successor);
             state.workers[index].handover =

@@ -30,6 +30,7 @@ const FILES: &[(&str, &str)] = embed![
     "launch/shortcuts.cjs",
     "launch/store.cjs",
     "lookup.mjs",
+    "rehearsal.mjs",
     "sessions.mjs",
     "stored.mjs",
     "text.mjs",

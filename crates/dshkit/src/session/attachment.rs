@@ -37,6 +37,8 @@ pub(super) struct Shared {
 pub(super) struct State {
     /// How to open the session next time.
     origin: Origin,
+    /// Whether the id is a random one that no runtime has seen.
+    id_is_fresh: bool,
     /// The folder that the runtime gave it, once it has been open.
     folder: Option<PathBuf>,
     attachment: Option<Attachment>,
@@ -63,6 +65,7 @@ impl Shared {
         equipment: Equipment,
         policy: Policy,
     ) -> Self {
+        let id_is_fresh = id.is_none();
         Self {
             id: id.unwrap_or_else(|| format!("session-{}", uuid::Uuid::new_v4().simple())),
             core: core.clone(),
@@ -72,6 +75,7 @@ impl Shared {
             turn_queue: Arc::default(),
             state: Arc::new(tokio::sync::Mutex::new(State {
                 origin,
+                id_is_fresh,
                 folder: None,
                 attachment: None,
             })),
@@ -190,6 +194,7 @@ impl Shared {
         let folder = state.folder.as_ref().or(chosen);
         let mut params = json!({
             "sessionId": self.id,
+            "idIsFresh": std::mem::take(&mut state.id_is_fresh),
             "cwd": serde_json::to_value(folder.unwrap_or(&self.core.cwd))?,
             "cwdRequired": folder.is_some(),
             "call": call,

@@ -114,6 +114,19 @@ impl Process {
         })
     }
 
+    /// Runs a few turns that go nowhere, which takes the slow start out of the first real one.
+    pub(crate) async fn rehearse(&self, config: &Config) {
+        let call = serde_json::json!({"provider": config.provider, "model": config.model});
+        if self.bridge
+            && let Err(error) = self
+                .client
+                .call_unhurried::<serde_json::Value>("bridge/rehearse", call)
+                .await
+        {
+            tracing::warn!(%error, "warming the runtime up failed, so its first turn will be slower");
+        }
+    }
+
     pub(super) fn need_bridge(&self, feature: &str) -> Result<()> {
         if self.bridge {
             return Ok(());

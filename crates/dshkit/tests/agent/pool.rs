@@ -155,3 +155,28 @@ async fn a_runtime_that_cannot_start_fails_every_waiter() {
         Err(Error::Config(_))
     ));
 }
+
+#[tokio::test]
+async fn warming_up_asks_no_model_and_stores_nothing() {
+    let test = echo().await;
+    let pool = Pool::start(test.config(), of(1)).await.unwrap();
+    assert!(test.model().requests().is_empty());
+    assert!(!test.home().join("sessions").exists());
+
+    assert_eq!(
+        pool.start_session(Some("real".into()))
+            .send("a")
+            .await
+            .unwrap()
+            .text,
+        "re: a"
+    );
+    pool.close().await.unwrap();
+    let stored = DeepSeekHarness::start(test.config())
+        .await
+        .unwrap()
+        .list_sessions()
+        .await
+        .unwrap();
+    assert!(matches!(&stored[..], [only] if only.id == "real"));
+}
