@@ -13,7 +13,7 @@ const HOLD_PIPES: &str = "--hold-pipes";
 fn main() -> io::Result<()> {
     let executable = env::current_exe()?;
     let address_file = executable.with_file_name(link::ADDRESS_FILE);
-    match env::args().nth(1).as_deref() {
+    match env::args().next_back().as_deref() {
         Some("--version") => return writeln!(io::stdout(), "0.0.0-fake"),
         Some(HOLD_PIPES) => {
             while address_file.exists() {

@@ -1,0 +1,170 @@
+//! Wire faults on the real runtime with the bridge, which the fake runtime does not play.
+
+use std::time::Duration;
+
+use dshkit::{DeepSeekHarness, Error};
+use dshkit_testing::{Gate, Response, Script, TestRuntime};
+use futures_util::future::join_all;
+use serde_json::json;
+
+use crate::support::{BOTH, Via, assert_says, soon};
+
+#[tokio::test]
+async fn half_an_emoji_from_the_read_tool_loses_nothing() {
+    let read = Response::tool_call("read", json!({"file_path": "emoji.txt"}));
+    let test = TestRuntime::new(Script::new().on("Read", [read, "Read it.".into()]))
+        .await
+        .unwrap();
+    let line = "😀".repeat(5000);
+    std::fs::write(
+        test.workspace().join("emoji.txt"),
+        format!("{line}\nx{line}\n"),
+    )
+    .unwrap();
+    let harness = test.start().await.unwrap();
+
+    let result = soon(harness.start_session(None).run("Read".into(), None))
+        .await
+        .unwrap();
+    assert_eq!(result.final_response, "Read it.");
+    let tool_result = result
+        .events
+        .iter()
+        .find(|event| event["type"] == "tool/result");
+    assert!(tool_result.unwrap().to_string().contains("😀\u{fffd}"));
+    assert_eq!(
+        Via::Send
+            .ask(&harness.start_session(None), "Read")
+            .ok()
+            .await,
+        "Read it."
+    );
+}
+
+#[tokio::test]
+async fn a_reply_past_the_frame_limit_fails_its_turn_only() {
+    let script = Script::always("short").on("long", ["x".repeat(300_000)]);
+    let test = TestRuntime::new(script).await.unwrap();
+    let mut config = test.config();
+    config.limits.max_frame_bytes = 200_000;
+    let harness = DeepSeekHarness::start(config).await.unwrap();
+    for via in BOTH {
+        let session = harness.start_session(None);
+        assert_says(&via.ask(&session, "long").err().await, "max_frame_bytes");
+        assert_eq!(via.ask(&session, "again").ok().await, "short");
+    }
+}
+
+/// A plugin that, for a session with the id `cut:LENGTH:TEXT`, cuts the first frame that holds TEXT.
+const VANDAL: &str = r#"
+export function apply() {
+  const write = process.stdout.write.bind(process.stdout);
+  const done = new Set();
+  const vandalise = (line) => {
+    const [id, length, text] = line.match(/"sessionId":"cut:(\d+):([^"]+)"/) ?? [];
+    if (!id || done.has(id) || !line.replaceAll(id, "").includes(text)) return line;
+    done.add(id);
+    return line.slice(0, Math.min(Number(length), line.length - 2));
+  };
+  process.stdout.write = (data, ...rest) => write(String(data).split("\n").map(vandalise).join("\n"), ...rest);
+}
+"#;
+
+#[tokio::test]
+async fn whichever_frame_is_cut_the_turn_ends_rightly_and_the_session_goes_on() {
+    let glob = Response::text("previous").then_tool_call("glob", json!({"pattern": "*"}));
+    let script = Script::new()
+        .on("first", [glob, "final".into()])
+        .on("second", ["fine"]);
+    let test = TestRuntime::new(script).await.unwrap();
+    let patch = test.home().join("vandal.yml");
+    std::fs::write(test.home().join("vandal.mjs"), VANDAL).unwrap();
+    std::fs::write(&patch, "- insert: [{ id: vandal, name: ./vandal.mjs }]").unwrap();
+    let mut config = test.config();
+    config.patches.push(patch);
+    let harness = DeepSeekHarness::start(config).await.unwrap();
+
+    let targets = [
+        "bridge.started",
+        "spliced",
+        "bridge.delta",
+        "tool-calls",
+        "final",
+        "turn/end",
+        "idle",
+        "bridge.quiet",
+    ];
+    let mut failures = 0;
+    // The longer cut leaves the session's id readable.
+    for length in [9, 10_000] {
+        let cases = targets
+            .into_iter()
+            .zip(BOTH.into_iter().cycle().skip(length));
+        let results = join_all(cases.map(async |(target, via)| {
+            let session = harness.start_session(Some(format!("cut:{length}:{target}")));
+            let first =
+                tokio::time::timeout(Duration::from_secs(90), via.ask(&session, "first").0).await;
+            let first = first
+                .unwrap_or_else(|_| panic!("{} hung", session.id()))
+                .unwrap();
+            assert!(
+                first
+                    .as_ref()
+                    .map_or_else(Error::is_protocol, |text| text == "final"),
+                "{}: {first:?}",
+                session.id()
+            );
+            (session, via, first.is_err())
+        }));
+        for (session, via, failed) in results.await {
+            failures += usize::from(failed);
+            let second = via.ask(&session, "second").result().await;
+            assert!(
+                second.as_ref().is_ok_and(|text| text == "fine"),
+                "{}: {second:?}",
+                session.id()
+            );
+        }
+    }
+    assert!(failures > 0, "nothing was cut");
+}
+
+#[cfg(unix)]
+#[tokio::test]
+async fn a_frozen_runtime_fails_its_turns_but_a_slow_model_does_not() {
+    let (slow, never) = (Gate::new(), Gate::new());
+    let script = Script::new()
+        .on("slow", [Response::text("worth the wait").after(&slow)])
+        .on("freeze", [Response::text("half").then_wait(&never)]);
+    let test = TestRuntime::new(script).await.unwrap();
+    let mut config = test.config();
+    config.request_timeout = Some(Duration::from_secs(8));
+    config.timeouts.eof_grace = Duration::from_millis(100);
+    config.timeouts.term_grace = Duration::from_millis(100);
+    let start = async || DeepSeekHarness::start(config.clone()).await.unwrap();
+    let (healthy, frozen) = (start().await, start().await);
+
+    let patient = BOTH.map(|via| via.ask(&healthy.start_session(None), "slow"));
+    soon(slow.reached_by(2)).await;
+    let doomed = BOTH.map(|via| via.ask(&frozen.start_session(None), "freeze"));
+    soon(never.reached_by(2)).await;
+    let pid = frozen.pids()[0];
+    assert!(crate::support::signal("STOP", pid));
+    for answer in doomed {
+        let error = answer.err().await;
+        assert!(
+            matches!(
+                error,
+                Error::RequestTimeout { .. } | Error::TransportClosed(_)
+            ),
+            "{error:?}"
+        );
+    }
+    // The slow model has now been silent for longer than the frozen runtime was.
+    slow.open();
+    for answer in patient {
+        assert_eq!(answer.ok().await, "worth the wait");
+    }
+    soon(frozen.close()).await.unwrap();
+    assert!(!crate::support::signal("0", pid));
+}
