@@ -113,6 +113,12 @@ function encoding(name) {
 const LAST_STOCK_ROW = "skill-office";
 
 /**
+ * The runtime moves this file's settings into whichever rows they name. It renames the file and
+ * then composes the profile again, so the answer must be the one from before.
+ */
+const HAS_OLD_SETTINGS = fs.existsSync(path.join(process.env.DSH_HOME ?? "", "settings.yaml"));
+
+/**
  * Rows of `sdk` that cost time and give a session nothing until they are configured, each with the
  * row that would use it.
  * @type {[id: string, user?: string][]}
@@ -138,8 +144,7 @@ function skipIdleRows(rows, profile) {
     profile.startedBundles.join() === "@deepseek-ai/dsh-base,@deepseek-ai/dsh-sdk-app" &&
     // Any plugin that the user added may want any service.
     added[0]?.id === "0" &&
-    // The runtime is about to move these settings into whichever rows they name.
-    !fs.existsSync(path.join(profile.home, "settings.yaml"));
+    !HAS_OLD_SETTINGS;
   if (!isStock) return;
   Reflect.set(globalThis, Symbol.for("dshkit.isStock"), true);
   const byId = new Map(rows.map((row) => [row.id, row]));

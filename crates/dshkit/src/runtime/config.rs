@@ -58,7 +58,8 @@ pub struct Config {
     /// How long the runtime may take to acknowledge any other request. It does not bound a turn.
     /// Default: `None`, no limit.
     pub request_timeout: Option<Duration>,
-    /// The waits of the close ladder. Its two request timeouts give way to the fields above.
+    /// The waits of the close ladder. Its two request timeouts apply where the two fields above are
+    /// left at their defaults.
     pub timeouts: ClientTimeouts,
     /// Whether to load dshkit's plugin, which streaming, cancellation and host tools need.
     /// Default: `true`. With `false` the runtime gets no patch from dshkit, and so attaches its

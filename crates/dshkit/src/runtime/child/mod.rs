@@ -113,11 +113,6 @@ impl Child {
         }
     }
 
-    /// Resolves once stderr has held `text`.
-    pub(crate) async fn stderr_shows(&self, text: &str) {
-        self.state.stderr.shows(text).await;
-    }
-
     /// `text` without the secrets of this launch.
     pub(crate) fn scrub(&self, text: &str) -> String {
         self.state.secrets.scrub(text)

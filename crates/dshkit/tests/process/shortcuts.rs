@@ -1,0 +1,195 @@
+//! The start-up shortcuts apply, and change nothing but the time and memory.
+
+use std::fs;
+
+use dshkit::Config;
+use dshkit_testing::TestRuntime;
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+/// The test's configuration, with `script` as the user's own Node preload.
+fn preloading(test: &TestRuntime, script: &str) -> Config {
+    let file = write(test.home().join("preload.cjs"), script);
+    with_env(test.config(), "NODE_OPTIONS", format!("--require {file:?}"))
+}
+
+/// Takes a turn, and returns the modules that the runtime loaded, and its edited sources.
+async fn modules_loaded(test: &TestRuntime, prelude: &str) -> String {
+    let log = test.home().join("modules");
+    let recorder = format!(
+        r#"{prelude}
+        const seen = [];
+        process.nextTick(() => require("node:module").registerHooks({{ load(url, context, next) {{
+            const loaded = next(url, context);
+            seen.push(url, String(loaded.source).match(/stacklessError|scanPackages/));
+            return loaded;
+        }} }}));
+        process.on("exit", () => require("node:fs").writeFileSync({log:?}, seen.join("\n")));"#
+    );
+    assert_eq!(ask(preloading(test, &recorder), "hi").await, "ok");
+    fs::read_to_string(log).unwrap()
+}
+
+const SKIPPED: [&str; 4] = [
+    "/dsh-llm-pi-ai/",
+    "/dsh-otel/",
+    "/dsh-plugin-manager/",
+    "/turndown/",
+];
+const EDITED: [&str; 2] = ["stacklessError", "scanPackages"];
+
+#[tokio::test]
+async fn the_pinned_build_takes_every_shortcut_and_another_build_takes_none() {
+    let test = agreeable().await;
+    let pinned = modules_loaded(&test, "").await;
+    assert_eq!(SKIPPED.map(|name| pinned.contains(name)), [false; 4]);
+    assert_eq!(EDITED.map(|name| pinned.contains(name)), [true; 2]);
+
+    let disguise = r#"let real;
+        Object.defineProperty(process, "pkg", {
+            set(value) { real = value; },
+            get: () => real && { ...real, entrypoint: "/snapshot/other/main.mjs" },
+        });"#;
+    let other = modules_loaded(&test, disguise).await;
+    assert_eq!(SKIPPED.map(|name| other.contains(name)), [true; 4]);
+    assert_eq!(EDITED.map(|name| other.contains(name)), [false; 2]);
+}
+
+#[tokio::test]
+async fn the_model_gets_the_same_request_as_from_a_stock_launch() {
+    for profile in ["sdk", "sdk-minimal"] {
+        let test = agreeable().await;
+        let mut bodies = Vec::new();
+        for bridge in [false, true] {
+            ask(
+                Config {
+                    bridge,
+                    ..with_profile(test.config(), profile)
+                },
+                "hi",
+            )
+            .await;
+            let mut body = test
+                .model()
+                .last_request()
+                .body()
+                .as_object()
+                .unwrap()
+                .clone();
+            body.retain(|field, _| !field.starts_with("dsh_"));
+            bodies.push(Value::from(body));
+        }
+        assert_eq!(bodies[0], bodies[1]);
+    }
+}
+
+#[cfg(unix)]
+#[tokio::test]
+async fn the_agents_shell_has_the_same_environment_as_under_a_stock_launch() {
+    let users_own = with_env(Config::default(), "NODE_OPTIONS", "--no-deprecation").env;
+    for (profile, extra) in [("sdk", None), ("sdk", users_own), ("sdk-minimal", None)] {
+        let test = shell_model().await;
+        let mut config = unconfined(with_profile(test.config(), profile));
+        config
+            .env
+            .get_or_insert_default()
+            .extend(extra.into_iter().flatten());
+        let list = "env | grep -v SESSION_ID | sort > seen";
+        let mut seen = Vec::new();
+        for bridge in [false, true] {
+            ask(
+                Config {
+                    bridge,
+                    ..config.clone()
+                },
+                list,
+            )
+            .await;
+            seen.push(fs::read_to_string(test.workspace().join("seen")).unwrap());
+        }
+        let differing = seen[0]
+            .lines()
+            .zip(seen[1].lines())
+            .find(|(stock, ours)| stock != ours);
+        assert_eq!(differing, None);
+        assert_eq!(seen[0].len(), seen[1].len());
+        assert!(seen[1].contains("PATH="));
+    }
+}
+
+#[tokio::test]
+async fn another_provider_works_from_a_patch_or_from_the_homes_settings() {
+    for file in ["cordis.patch.yml", "settings.yaml"] {
+        let test = agreeable().await;
+        let config = json!({"providers": {"mine": {
+            "api": "anthropic-messages",
+            "baseURL": test.model().url(),
+            "apiKeyEnv": "DEEPSEEK_API_KEY",
+            "models": [{"id": "my-model"}],
+        }}});
+        if file == "settings.yaml" {
+            write(
+                test.home().join(file),
+                json!({"llm-pi-ai": config}).to_string(),
+            );
+            // The runtime moves that file into the profile once it has started.
+            let harness = dshkit::DeepSeekHarness::start(test.config()).await.unwrap();
+            let moved = test.home().join("profiles/sdk/cordis.patch.yml");
+            until(|| fs::read_to_string(&moved).unwrap().contains("my-model")).await;
+            harness.close().await.unwrap();
+        } else {
+            write(
+                test.home().join(file),
+                json!([{"id": "llm-pi-ai", "config": config}]).to_string(),
+            );
+        }
+        let config = Config {
+            provider: "mine".into(),
+            model: "my-model".into(),
+            ..test.config()
+        };
+        assert_eq!(ask(config, "hi").await, "ok");
+        assert_eq!(test.model().last_request().model(), "my-model");
+    }
+}
+
+#[tokio::test]
+async fn a_users_plugin_finds_every_service_and_the_edited_modules_behave_as_before() {
+    let test = agreeable().await;
+    let report = test.home().join("report");
+    let plugin = format!(
+        r#"import fs from "node:fs";
+        export const inject = ["loader", "settings", "pluginManager", "typertGateway", "otel"];
+        export async function apply(ctx) {{
+            const web = await ctx.loader.import("@deepseek-ai/dsh-tool-web");
+            const content = "<h1>Hi</h1><script>x</script><del>old</del><table><tr><th>a</th></tr></table>";
+            const page = {{ url: "u", statusCode: 200, body: {{ kind: "html", content }} }};
+            let missing;
+            try {{ ctx.absent; }} catch (error) {{
+                missing = [error instanceof Error, error.message, error.stack.includes("plugin.mjs")];
+            }}
+            fs.writeFileSync({report:?}, web.formatFetchOutput(page, 1000) + missing);
+        }}"#
+    );
+    let mut reports = Vec::new();
+    for bridge in [false, true] {
+        ask(
+            Config {
+                bridge,
+                ..with_plugin(&test, &plugin)
+            },
+            "hi",
+        )
+        .await;
+        reports.push(fs::read_to_string(&report).unwrap());
+        fs::remove_file(&report).unwrap();
+    }
+    assert_eq!(reports[0], reports[1]);
+    assert!(
+        reports[1].contains("# Hi") && reports[1].contains("~old~"),
+        "{}",
+        reports[1]
+    );
+    assert!(reports[1].ends_with("true,cannot get property \"absent\" without inject,true"));
+}
