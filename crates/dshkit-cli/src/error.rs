@@ -1,0 +1,130 @@
+//! Why the command fails: a message, an exit status and a typed JSON form.
+
+use std::fmt::Display;
+use std::io;
+use std::path::Path;
+
+use dshkit::{Failure, FailureKind};
+use serde::Serialize;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Exit {
+    Failed = 1,
+    Usage = 2,
+    Account = 3,
+    Runtime = 4,
+    Timeout = 124,
+    Interrupted = 130,
+    ClosedPipe = 141,
+    Terminated = 143,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Error {
+    pub kind: &'static str,
+    pub message: String,
+    #[serde(flatten)]
+    cause: Option<Cause>,
+    #[serde(skip)]
+    pub exit: Exit,
+}
+
+/// The runtime's account of a failed turn.
+#[derive(Clone, Debug, Serialize)]
+struct Cause {
+    code: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    status: Option<u16>,
+    retryable: bool,
+}
+
+impl Error {
+    pub fn new(exit: Exit, kind: &'static str, message: impl Into<String>) -> Self {
+        Self {
+            kind,
+            message: message.into(),
+            cause: None,
+            exit,
+        }
+    }
+
+    pub fn input(message: impl Into<String>) -> Self {
+        Self::new(Exit::Usage, "invalid_input", message)
+    }
+
+    pub fn in_file(path: &Path, problem: impl Display) -> Self {
+        Self::input(format!("{}: {problem}", path.display()))
+    }
+
+    pub fn closed_pipe() -> Self {
+        Self::new(Exit::ClosedPipe, "cancelled", "the output was closed")
+    }
+
+    /// Adds a line that says what to do next.
+    pub fn advise(mut self, advice: impl Display) -> Self {
+        self.message = format!("{}\n{advice}", self.message);
+        self
+    }
+}
+
+impl From<dshkit::Error> for Error {
+    fn from(error: dshkit::Error) -> Self {
+        use dshkit::Error::*;
+        let exit = match &error {
+            TurnFailed(failure) if is_about_the_account(failure) => Exit::Account,
+            DeadlineExceeded(_) => Exit::Timeout,
+            Config(_) | InvalidInput(_) | Unsupported(_) | TooLarge { .. } => Exit::Usage,
+            SessionBusy(_) | SessionNotFound(_) => Exit::Usage,
+            RuntimeNotFound(_) | Install(_) | TransportClosed(_) | Io(_) => Exit::Runtime,
+            RequestTimeout { .. } | SdkProtocol { .. } => Exit::Runtime,
+            _ => Exit::Failed,
+        };
+        let message = match &error {
+            TurnFailed(failure) if failure.kind() == FailureKind::MissingKey => {
+                "no API key is set; set DEEPSEEK_API_KEY, or try `dshkit demo`, which needs none"
+                    .into()
+            }
+            TooLarge { what, limit, .. } => too_large(what, *limit),
+            DeadlineExceeded(_) => format!("{error}; allow more with --timeout"),
+            StepLimit(_) => format!("{error}; allow more with --max-steps"),
+            SessionBusy(_) => format!("{error}; wait for that run to end"),
+            SessionNotFound(_) => format!("{error}; `dshkit sessions list` shows the stored ones"),
+            TransportClosed(message) => without_stack_trace(message),
+            _ => error.to_string(),
+        };
+        let cause = error.failure().map(|failure| Cause {
+            code: failure.code.clone(),
+            status: failure.status,
+            retryable: failure.retryable,
+        });
+        Self {
+            cause,
+            ..Self::new(exit, error.name(), message)
+        }
+    }
+}
+
+impl From<io::Error> for Error {
+    fn from(error: io::Error) -> Self {
+        match error.kind() {
+            io::ErrorKind::BrokenPipe => Self::closed_pipe(),
+            _ => Self::new(Exit::Failed, "io", error.to_string()),
+        }
+    }
+}
+
+fn is_about_the_account(failure: &Failure) -> bool {
+    use FailureKind::{Auth, MissingKey, Quota};
+    matches!(failure.kind(), MissingKey | Auth | Quota)
+}
+
+fn without_stack_trace(message: &str) -> String {
+    let lines = message.lines().filter(|line| !line.starts_with("    at "));
+    lines.collect::<Vec<_>>().join("\n")
+}
+
+pub fn too_large(what: &str, limit: usize) -> String {
+    format!("{what} is larger than the limit of {} MiB", limit >> 20)
+}

@@ -1,0 +1,100 @@
+//! Asking the person at the terminal whether a tool call may run.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, IsTerminal};
+
+use dshkit::{ApprovalRequest, Decision};
+use serde_json::Value;
+use tokio::sync::oneshot;
+use tokio::task::JoinHandle;
+
+use crate::output::{self, BOLD, DIM, YELLOW, harmless, one_line};
+
+/// A request, and the way back to its tool call, which closes if the call is cancelled.
+pub type Question = (ApprovalRequest, oneshot::Sender<Decision>);
+
+#[derive(Default)]
+pub struct Approver {
+    /// A read cannot be cancelled, so one that outlives its question serves the next.
+    reading: Option<JoinHandle<String>>,
+}
+
+impl Approver {
+    pub async fn answer(&mut self, (request, mut reply): Question) {
+        let Some(keyboard) = keyboard() else {
+            let tool = &request.call.name;
+            output::warning(&format!(
+                "denied a call of {tool}: it needs approval, and there is no terminal to ask on"
+            ));
+            let _ = reply.send(Decision::Deny(
+                "nobody is there to approve this call".into(),
+            ));
+            return;
+        };
+        // What was typed before the question is no answer to it.
+        #[cfg(unix)]
+        let _ = rustix::termios::tcflush(&keyboard, rustix::termios::QueueSelector::IFlush);
+        self.reading.take_if(|reading| reading.is_finished());
+        output::aside(describe(&request));
+        let reading = self.reading.get_or_insert_with(|| {
+            tokio::task::spawn_blocking(move || {
+                let line = BufReader::new(keyboard).lines().next();
+                line.and_then(Result::ok).unwrap_or_default()
+            })
+        });
+        let line = tokio::select! {
+            line = reading => line.unwrap_or_default(),
+            () = reply.closed() => return output::aside("\n"),
+        };
+        self.reading = None;
+        let is_yes = matches!(line.trim().to_lowercase().as_str(), "y" | "yes");
+        let _ = reply.send(is_yes.into());
+    }
+}
+
+/// The terminal's input, also when stdin carried the prompt.
+fn keyboard() -> Option<File> {
+    if !io::stderr().is_terminal() {
+        return None;
+    }
+    #[cfg(unix)]
+    if io::stdin().is_terminal() {
+        use std::os::fd::AsFd;
+        return io::stdin()
+            .as_fd()
+            .try_clone_to_owned()
+            .ok()
+            .map(File::from);
+    }
+    File::open(if cfg!(windows) { "CONIN$" } else { "/dev/tty" }).ok()
+}
+
+/// Nothing is cut short, and only this function's own lines start at the margin.
+fn describe(ApprovalRequest { call, reason, .. }: &ApprovalRequest) -> String {
+    let field = |name: &str, value: &Value| {
+        let text = value
+            .as_str()
+            .map_or_else(|| value.to_string(), String::from);
+        let (name, text) = (one_line(name), harmless(&text).replace('\n', "\n    │ "));
+        format!("  {DIM}{name}:{DIM:#} {text}\n")
+    };
+    let mut details: String = match &call.arguments {
+        Value::Object(fields) => fields
+            .iter()
+            .map(|(name, value)| field(name, value))
+            .collect(),
+        other => field("arguments", other),
+    };
+    details.extend(
+        reason
+            .as_deref()
+            .map(|reason| field("asks because", &reason.into())),
+    );
+    let who = if call.subagent_id.is_some() {
+        "A subagent"
+    } else {
+        "The agent"
+    };
+    let tool = one_line(&call.name);
+    format!("\n{YELLOW}{who} wants to call {tool}:{YELLOW:#}\n{details}{BOLD}Allow? [y/N]{BOLD:#} ")
+}

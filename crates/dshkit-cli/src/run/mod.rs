@@ -1,0 +1,208 @@
+//! `dshkit run`: one task.
+
+mod approval;
+mod prompt;
+
+use std::io::{self, IsTerminal};
+use std::time::Instant;
+
+use clap::builder::NonEmptyStringValueParser;
+use dshkit::{DeepSeekHarness, Event, FinishReason, Session, SessionBuilder, Summary, Turn};
+use tokio::sync::{mpsc, oneshot};
+
+use self::approval::{Approver, Question};
+use crate::agent::{self, Agent, AgentArgs};
+use crate::error::{Exit, Result};
+use crate::output::{self, DIM, ErrorLine};
+use crate::stop;
+use crate::view::View;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    prompt: prompt::PromptArgs,
+    /// Write each event as a line of JSON, and the result last
+    #[arg(long)]
+    json: bool,
+    /// Continue the session with this id, or start it
+    #[arg(long, short, value_name = "ID", value_parser = NonEmptyStringValueParser::new(), conflicts_with = "resume")]
+    session: Option<String>,
+    /// Continue the session with this id, which must exist
+    #[arg(long, value_name = "ID", value_parser = NonEmptyStringValueParser::new(), conflicts_with = "fork")]
+    resume: Option<String>,
+    /// Start from a copy of the session with this id
+    #[arg(long, value_name = "ID", value_parser = NonEmptyStringValueParser::new())]
+    fork: Option<String>,
+    /// Ask before each call of these tools; "*" stands for all
+    #[arg(long, value_name = "TOOL,...", value_delimiter = ',')]
+    confirm_tool: Vec<String>,
+    #[command(flatten)]
+    agent: AgentArgs,
+}
+
+enum Format {
+    Live(View),
+    Json,
+    AnswerOnly,
+}
+
+struct Run {
+    format: Format,
+    session_id: Option<String>,
+    started: Instant,
+}
+
+pub async fn execute(args: Args) -> Result<()> {
+    stop::on_closed_stdout();
+    let mut run = Run {
+        format: match (args.json, io::stdout().is_terminal()) {
+            (true, _) => Format::Json,
+            (false, true) => Format::Live(View::default()),
+            (false, false) => Format::AnswerOnly,
+        },
+        session_id: None,
+        started: Instant::now(),
+    };
+    let result = run.perform(&args).await;
+    if let Err(error) = &result {
+        // The first error matters more than a failure to write it.
+        let _ = match run.format {
+            Format::Json => output::data(output::json_line(&ErrorLine {
+                session_id: run.session_id,
+                error: error.clone(),
+            })?),
+            // The terminal has echoed "^C".
+            Format::Live(view) if error.exit == Exit::Interrupted => {
+                drop(view);
+                output::data("\n")
+            }
+            Format::Live(mut view) => view.end_line(),
+            Format::AnswerOnly => Ok(()),
+        };
+    }
+    result
+}
+
+impl Run {
+    async fn perform(&mut self, args: &Args) -> Result<()> {
+        let agent = Agent::load(args.agent.clone())?;
+        let input = args.prompt.read().await?;
+        agent::with_harness(agent.config()?, async |harness| {
+            args.prompt.warn_of_unread_stdin();
+            let (asker, questions) = mpsc::unbounded_channel();
+            let session = args.open(&agent, harness, asker).await?;
+            self.session_id = Some(session.id().into());
+            self.follow(agent.turn(&session, input), questions).await
+        })
+        .await
+    }
+
+    async fn follow(
+        &mut self,
+        mut turn: Turn,
+        mut questions: mpsc::UnboundedReceiver<Question>,
+    ) -> Result<()> {
+        // This task may be stuck writing to a full pipe when the request to stop comes.
+        let handle = turn.handle();
+        tokio::spawn(async move {
+            stop::requested().await;
+            handle.cancel();
+        });
+        let (mut approver, mut told_of_sandbox) = (Approver::default(), false);
+        loop {
+            let event = tokio::select! {
+                biased;
+                event = turn.next() => event.ok_or(dshkit::Error::TurnEnded)??,
+                Some(question) = questions.recv() => {
+                    self.end_line()?;
+                    approver.answer(question).await;
+                    continue;
+                }
+            };
+            match &mut self.format {
+                Format::Live(view) => view.show(&event)?,
+                Format::Json => output::data(output::json_line(&event)?)?,
+                Format::AnswerOnly => {}
+            }
+            if !told_of_sandbox && agent::shows_no_sandbox(&event) {
+                told_of_sandbox = true;
+                self.end_line()?;
+                output::warning(agent::NO_SANDBOX);
+            }
+            if let Event::Finished(summary) = event {
+                return self.conclude(&summary);
+            }
+        }
+    }
+
+    fn end_line(&mut self) -> Result<()> {
+        match &mut self.format {
+            Format::Live(view) => view.end_line(),
+            _ => Ok(()),
+        }
+    }
+
+    fn conclude(&self, summary: &Summary) -> Result<()> {
+        match (&self.format, &summary.output) {
+            (Format::Json, _) => {}
+            (Format::Live(_), _) => output::aside(format!(
+                "\n{DIM}{:.1} s · {} · --session {}{DIM:#}\n",
+                self.started.elapsed().as_secs_f64(),
+                output::tokens(&summary.usage),
+                output::one_line(&summary.session_id),
+            )),
+            (Format::AnswerOnly, Some(answer)) => output::data(output::json_line(answer)?)?,
+            (Format::AnswerOnly, None) => {
+                let text = summary.text.strip_suffix('\n').unwrap_or(&summary.text);
+                output::data(format!("{text}\n"))?;
+            }
+        }
+        if summary.finish_reason == FinishReason::MaxTokens {
+            output::warning("the answer is cut short at the output limit (--max-tokens)");
+        }
+        Ok(())
+    }
+}
+
+impl Args {
+    async fn open(
+        &self,
+        agent: &Agent,
+        harness: &DeepSeekHarness,
+        asker: mpsc::UnboundedSender<Question>,
+    ) -> dshkit::Result<Session> {
+        let builder = || self.with_approvals(agent.session(harness), asker.clone());
+        let id = self.session.as_ref().or(self.resume.as_ref());
+        match (id, &self.fork) {
+            (None, None) => agent.open(builder()).await,
+            (None, Some(source)) => agent.open(builder().fork_of(source)).await,
+            (Some(id), Some(source)) => agent.open(builder().fork_of(source).id(id)).await,
+            (Some(id), None) => match agent.open(builder().id(id).must_exist()).await {
+                Err(dshkit::Error::SessionNotFound(_)) if self.resume.is_none() => {
+                    output::note(&format!("Starting a new session {id:?}."));
+                    agent.open(builder().id(id)).await
+                }
+                opened => opened,
+            },
+        }
+    }
+
+    /// Questions go through the loop that shows events, so that nothing is written over one.
+    fn with_approvals(
+        &self,
+        session: SessionBuilder,
+        asker: mpsc::UnboundedSender<Question>,
+    ) -> SessionBuilder {
+        let tools = || agent::tool_names(&self.confirm_tool);
+        let session = if tools().any(|name| name == "*") {
+            session.require_approval_for_all()
+        } else {
+            session.require_approval(tools())
+        };
+        session.on_approval(async move |request| {
+            let (reply, decision) = oneshot::channel();
+            let _ = asker.send((request, reply));
+            decision.await
+        })
+    }
+}
