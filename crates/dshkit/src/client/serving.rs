@@ -1,8 +1,10 @@
 //! Answers the runtime's requests, each in a task of its own so that the reader never waits.
 
 use std::collections::HashMap;
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
+use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use serde_json::Value;
 use serde_json::value::RawValue;
@@ -84,7 +86,10 @@ impl Link {
         lock(&self.services).in_flight.insert(id.clone(), abandoned);
         let link = self.clone();
         background::spawn(async move {
-            let answer = answer.await;
+            // Checking arguments runs the user's `Deserialize`, and an unanswered request would hang.
+            let answer = AssertUnwindSafe(answer).catch_unwind().await;
+            let answer =
+                answer.unwrap_or_else(|_| Err("the host panicked while reading the call".into()));
             if lock(&link.services).in_flight.remove(&id).is_some() {
                 link.connection
                     .respond(id, answer.map_err(|message| error(HANDLER_FAILED, message)));

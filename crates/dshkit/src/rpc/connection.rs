@@ -182,6 +182,14 @@ impl Connection {
                 Frame::Lost(ref loss @ Loss { call: Some(id), .. }) => {
                     self.settle(id, Err(loss.error()))
                 }
+                Frame::Lost(loss) if loss.may_be_response => {
+                    // It is better that every call fails than that one waits for ever.
+                    let calls = std::mem::take(&mut lock(&self.state).calls);
+                    for call in calls.into_values() {
+                        let _ = call.reply.send(Err(loss.error()));
+                    }
+                    sink(Frame::Lost(loss));
+                }
                 other => sink(other),
             }
         };

@@ -11,6 +11,8 @@ use crate::error::Error;
 use crate::protocol::{Notice, Topic};
 
 const MARKER: &str = r#""jsonrpc""#;
+/// How the runtime begins every frame.
+const OPENING: &str = r#"{"jsonrpc":"2.0","#;
 /// Bounds the work on a line that is mostly braces.
 const MAX_FAILED_STARTS: usize = 32;
 
@@ -60,7 +62,8 @@ impl From<RpcError> for Error {
 /// What can still be told about a lost frame.
 #[derive(Debug)]
 pub(crate) struct Loss {
-    /// The call that it answered, if it was a response.
+    pub(super) may_be_response: bool,
+    /// The call that it answered, if that can be told.
     pub call: Option<u64>,
     pub session: Option<String>,
     /// The limit that it broke, if it was too large.
@@ -75,8 +78,11 @@ impl Loss {
             .filter(|_| is_response)
             .and_then(leading_value);
         let session = after(r#""sessionId":"#).and_then(leading_value);
-        let is_frame = text.contains(MARKER) && (call.is_some() || !is_response);
+        let is_cut_early =
+            text.starts_with(OPENING) || (text.len() > 2 && OPENING.starts_with(text));
+        let is_frame = is_cut_early || (text.contains(MARKER) && (call.is_some() || !is_response));
         (is_frame || limit.is_some() && text.starts_with('{')).then_some(Self {
+            may_be_response: is_response,
             call,
             session,
             limit,

@@ -235,7 +235,10 @@ impl Shared {
         let opened = process
             .call::<Directory>("bridge/open", &self.id, params)
             .await;
-        if matches!(opened, Err(Error::RequestTimeout { .. })) {
+        if matches!(
+            opened,
+            Err(Error::RequestTimeout { .. } | Error::SdkProtocol { .. })
+        ) {
             // It may yet open, and must not stay open with no owner.
             let (client, params) = (process.client.clone(), json!({"sessionId": self.id}));
             background::spawn(async move {

@@ -13,9 +13,8 @@ use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 use tracing::instrument::WithSubscriber;
 
-use super::attachment::check_images;
+use super::attachment::{Shared, check_images};
 use super::feed::{Feed, Update};
-use super::handle::Session;
 use super::options::{Call, Instructions};
 use super::process::Process;
 use super::stock::is_receipt;
@@ -30,8 +29,7 @@ const STOP_GRACE: Duration = Duration::from_secs(5);
 
 /// A turn that has not started.
 pub(super) struct Plan {
-    /// Keeps the session open for as long as the turn lasts.
-    pub session: Session,
+    pub shared: Arc<Shared>,
     pub turn_id: u64,
     pub cancelled: CancellationToken,
     pub running: watch::Sender<Option<(Arc<Process>, Call)>>,
@@ -55,7 +53,7 @@ struct Driver {
 }
 
 pub(super) fn start(plan: Plan) -> Receiver<Update> {
-    let shared = plan.session.shared.clone();
+    let shared = plan.shared.clone();
     let (updates, receiver) = queue::channel(Bound::Bytes(shared.core.limits.max_queue_bytes));
     if shared.closed.is_cancelled() {
         updates.end(Some(Error::SessionClosed(shared.id.clone())));
@@ -83,7 +81,7 @@ pub(super) fn start(plan: Plan) -> Receiver<Update> {
 impl Driver {
     /// An error means that the prompt was never sent. After that, the feed is given the result.
     async fn drive(&mut self, feed: &mut Feed) -> Result<()> {
-        let shared = self.plan.session.shared.clone();
+        let shared = self.plan.shared.clone();
         self.call.check()?;
         if let Some(content) = &self.plan.content {
             check_prompt(content, shared.core.limits.max_prompt_bytes)?;
@@ -143,7 +141,7 @@ impl Driver {
     }
 
     async fn drive_bridged(&self, process: &Arc<Process>, feed: &mut Feed) {
-        let shared = &self.plan.session.shared;
+        let shared = &self.plan.shared;
         let equipment = lock(&shared.equipment).clone();
         let mut tools = equipment.tools;
         tools.extend(self.expected.as_ref().map(ExpectedOutput::tool));
@@ -178,7 +176,7 @@ impl Driver {
         feed: &mut Feed,
         mut prompt: Value,
     ) -> Result<Option<Value>> {
-        let shared = &self.plan.session.shared;
+        let shared = &self.plan.shared;
         loop {
             prompt["maxSteps"] = json!(
                 self.plan
@@ -239,10 +237,7 @@ impl Driver {
     async fn cancel_in_runtime(&self, process: &Process) -> Result<Value> {
         process
             .client
-            .call_unhurried(
-                "bridge/cancel",
-                json!({"sessionId": self.plan.session.id()}),
-            )
+            .call_unhurried("bridge/cancel", json!({"sessionId": self.plan.shared.id}))
             .await
     }
 
@@ -293,7 +288,7 @@ impl Driver {
 
     /// The stock wire cannot cancel, so the turn keeps its place until the agent is idle.
     async fn drive_stock(&self, process: &Arc<Process>, feed: &mut Feed) {
-        let shared = &self.plan.session.shared;
+        let shared = &self.plan.shared;
         self.plan
             .running
             .send_replace(Some((process.clone(), self.call.clone())));

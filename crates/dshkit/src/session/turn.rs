@@ -20,6 +20,7 @@ use super::handle::Session;
 use super::input::Input;
 use super::options::Call;
 use super::process::Process;
+use crate::background;
 use crate::error::{Error, Result};
 use crate::host::Schema;
 use crate::protocol::{
@@ -43,7 +44,8 @@ pub struct Turn {
     state: State,
     /// What [`Reply`] needs beyond the last event. Only awaiting fills it.
     gathered: Gathered,
-    cancels_on_drop: bool,
+    /// Keeps the session open. A detached turn has passed it on, and is not cancelled when dropped.
+    session: Option<Session>,
 }
 
 enum State {
@@ -104,7 +106,7 @@ impl Turn {
             running: watched,
         };
         let plan = Plan {
-            session,
+            shared: session.shared.clone(),
             turn_id: handle.turn_id,
             cancelled: handle.cancelled.clone(),
             running,
@@ -119,7 +121,7 @@ impl Turn {
             handle,
             state: State::Planned(Box::new(plan)),
             gathered: Gathered::default(),
-            cancels_on_drop: true,
+            session: Some(session),
         }
     }
 
@@ -176,7 +178,11 @@ impl Turn {
     /// Starts the turn and lets it run to its end unread.
     pub fn detach(mut self) -> TurnHandle {
         self.updates();
-        self.cancels_on_drop = false;
+        let (session, mut running) = (self.session.take(), self.handle.running.clone());
+        background::spawn(async move {
+            while running.changed().await.is_ok() {}
+            drop(session);
+        });
         self.handle()
     }
 
@@ -284,7 +290,7 @@ impl Gathered {
 
 impl Drop for Turn {
     fn drop(&mut self) {
-        if self.cancels_on_drop {
+        if self.session.is_some() {
             self.cancel();
         }
     }

@@ -165,3 +165,28 @@ async fn a_subagent_keeps_to_the_allow_list_the_permission_mode_and_the_turns_mo
     );
     assert!(inner.tool_results()[0].is_error && !test.workspace().join("made").exists());
 }
+
+#[tokio::test]
+async fn a_workflows_script_has_no_tools_of_its_own() {
+    let script = "let modules = 'none'; try { await import('node:fs'); modules = 'some' } catch {} \
+        return [typeof tools, typeof require, typeof process, modules].join()";
+    let workflow = call(
+        "workflow",
+        json!({"meta": {"name": "flow", "description": "Look around"}, "script": script}),
+    );
+    let (_test, harness) = start(Script::sequence([workflow, say("done")])).await;
+    let reply = harness
+        .session()
+        .deny_tools(["bash"])
+        .open()
+        .await
+        .unwrap()
+        .send("go")
+        .await
+        .unwrap();
+    let result = reply.tool_results[0].text();
+    assert!(
+        result.contains("undefined,undefined,undefined,none"),
+        "{result}"
+    );
+}

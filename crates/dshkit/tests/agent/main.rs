@@ -5,6 +5,7 @@ mod cancel;
 mod examples;
 mod failures;
 mod inheritance;
+mod live;
 mod mcp;
 mod output;
 mod pool;

@@ -343,3 +343,40 @@ async fn a_thousand_sessions_in_a_row_leave_the_descriptor_count_flat() {
     }
     eventually("descriptors are released", || descriptors() <= settled + 4).await;
 }
+
+/// What a release has stored must open in every later one, so this folder is never rewritten.
+#[tokio::test]
+async fn a_session_in_log_format_4_opens_whole() {
+    let test = echo().await;
+    let stored = test.home().join("sessions/--tmp--/kept");
+    std::fs::create_dir_all(&stored).unwrap();
+    std::fs::write(
+        stored.join("session.v4.jsonl.zstd"),
+        include_bytes!("stored-v4/session.v4.jsonl.zstd"),
+    )
+    .unwrap();
+    let harness = DeepSeekHarness::start(test.config()).await.unwrap();
+
+    let expected = [
+        "user: Seeded.",
+        "assistant: Noted.",
+        "user: Count.",
+        "assistant: Four.",
+        "assistant: ",
+        "tool: The answer was delivered.",
+    ];
+    assert_eq!(texts(&harness.history("kept").await.unwrap()), expected);
+    let session = harness
+        .session()
+        .fork_of("kept")
+        .cwd(test.workspace())
+        .open()
+        .await
+        .unwrap();
+    assert_eq!(session.send("More.").await.unwrap().text, "re: More.");
+    assert!(last_request(&test).contains("Seeded."));
+    assert_eq!(
+        session.get_working_directory().await.unwrap(),
+        test.workspace().to_str().unwrap()
+    );
+}

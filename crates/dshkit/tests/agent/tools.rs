@@ -339,3 +339,61 @@ async fn allow_and_deny_lists_hide_and_block_built_ins() {
     assert!(names.contains(&"read".into()) && !names.contains(&"bash".into()));
     assert!(!test.workspace().join("made").exists());
 }
+
+#[tokio::test]
+async fn a_panic_while_reading_arguments_fails_that_call_only() {
+    #[derive(serde::Deserialize, schemars::JsonSchema)]
+    #[serde(from = "Nothing")]
+    struct Explosive;
+    impl From<Nothing> for Explosive {
+        fn from(_: Nothing) -> Self {
+            panic!("on purpose")
+        }
+    }
+    let (_test, harness) = start(Script::sequence([
+        call("boom", json!({})),
+        say("carried on"),
+    ]))
+    .await;
+    let tool = Tool::new("boom", "Boom", async |_: Explosive| Ok::<_, String>(()));
+    let reply = harness
+        .session()
+        .tool(tool)
+        .open()
+        .await
+        .unwrap()
+        .send("go")
+        .await
+        .unwrap();
+    assert!(reply.tool_results[0].text().contains("panicked") && reply.text == "carried on");
+}
+
+#[tokio::test]
+async fn a_tool_can_use_its_own_session_and_others() {
+    let (_test, harness) = start(
+        Script::new()
+            .on("outer", [call("nest", json!({})), say("ok")])
+            .on("inner", [say("nested")]),
+    )
+    .await;
+    let inner = harness.clone();
+    let tool = Tool::with_context("nest", "Nest", async move |_: Nothing, context| {
+        let own = inner.start_session(Some(context.session_id));
+        own.set_permission(PermissionMode::ReadOnly).await?;
+        let messages = own.history().await?.len();
+        Ok::<_, Error>(format!(
+            "{messages} {}",
+            inner.start_session(None).send("inner").await?.text
+        ))
+    });
+    let reply = harness
+        .session()
+        .tool(tool)
+        .open()
+        .await
+        .unwrap()
+        .send("outer")
+        .await
+        .unwrap();
+    assert_eq!(reply.tool_results[0].text(), "2 nested");
+}
