@@ -1,0 +1,16 @@
+//! Runs the Rust samples of the README and the manual as doctests.
+
+macro_rules! pages {
+    ($($name:ident = $path:literal,)*) => {$(
+        #[cfg(doctest)]
+        #[doc = include_str!(concat!("../../../", $path))]
+        mod $name {}
+    )*};
+}
+
+pages! {
+    ai_sdk = "docs/ai-sdk.md",
+    migrating = "docs/migrating.md",
+    rust = "docs/rust.md",
+    testing = "docs/testing.md",
+}
