@@ -1,35 +1,43 @@
-import type { NativeCall } from "./native.js";
+// One listener on each signal serves all its calls, so sharing a signal sets off no leak warning.
 
-/** `promise`, unless the signal fires first. Then it rejects with the signal's own reason. */
-export function unlessAborted<T>(promise: Promise<T>, signal: AbortSignal | undefined): Promise<T> {
-  if (!signal) return promise;
-  return new Promise((resolve, reject) => {
-    const abort = () => reject(signal.reason);
-    if (signal.aborted) abort();
-    signal.addEventListener("abort", abort);
-    promise.then(resolve, reject).finally(() => signal.removeEventListener("abort", abort));
-  });
+interface Abortable {
+  abort(): void;
+  /** Whether `abort` still has something to stop. */
+  readonly active: boolean;
 }
 
-const watched = new WeakMap<AbortSignal, Set<NativeCall>>();
+const watched = new WeakMap<AbortSignal, Set<Abortable>>();
 
-function abortCalls(this: AbortSignal) {
-  for (const call of watched.get(this) ?? []) call.abort();
+function abortAll(this: AbortSignal) {
+  for (const work of watched.get(this) ?? []) work.abort();
 }
 
 /**
- * Stops `call` when the signal fires, and returns what to run once it has ended.
+ * Stops `work` when the signal fires, and returns what to run once it has ended.
  *
  * A call that stops for the caller's tools leaves its turn parked, and stays watched. The next
  * step shares the signal, and takes the listener off when nothing is left to stop.
  */
-export function watch(call: NativeCall, signal: AbortSignal | undefined): () => void {
+export function watch(work: Abortable, signal: AbortSignal | undefined): () => void {
   if (!signal) return () => {};
-  const calls = watched.get(signal) ?? new Set();
-  watched.set(signal, calls.add(call));
-  signal.addEventListener("abort", abortCalls, { once: true });
+  if (signal.aborted) work.abort();
+  const all = watched.get(signal) ?? new Set();
+  watched.set(signal, all.add(work));
+  signal.addEventListener("abort", abortAll, { once: true });
   return () => {
-    for (const other of calls) if (!other.active) calls.delete(other);
-    if (calls.size === 0) signal.removeEventListener("abort", abortCalls);
+    for (const other of all) if (!other.active) all.delete(other);
+    if (all.size === 0) signal.removeEventListener("abort", abortAll);
   };
+}
+
+/** `promise`, unless the signal fires first. Then it rejects with the signal's own reason. */
+export function unlessAborted<T>(promise: Promise<T>, signal: AbortSignal | undefined): Promise<T> {
+  return new Promise((resolve, reject) => {
+    const wait = { abort: () => reject(signal?.reason), active: true };
+    const unwatch = watch(wait, signal);
+    promise.then(resolve, reject).finally(() => {
+      wait.active = false;
+      unwatch();
+    });
+  });
 }

@@ -49,7 +49,7 @@ export function createModel(
     supportedUrls: {},
 
     async doGenerate(options) {
-      return collect((await begin(options, false)).parts);
+      return collect((await begin(options, false)).parts, options.prompt);
     },
 
     async doStream(options) {
@@ -80,9 +80,7 @@ async function* read(
   let begun = false;
   try {
     for (;;) {
-      const batch: (Start | Part | Failure)[] = JSON.parse(
-        await unlessAborted(call.next(), signal),
-      );
+      const batch: (Start | Part | Failure)[] = JSON.parse(await call.next());
       for (const part of batch) {
         signal?.throwIfAborted();
         if (part.type === "failure") throw toError(part);

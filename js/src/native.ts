@@ -13,7 +13,7 @@ export type Message =
   | { role: "tool"; call_id: string; content: Block[]; is_error: boolean };
 
 export interface Approval {
-  callId: string;
+  id: string;
   approved: boolean;
   reason?: string;
 }
@@ -59,7 +59,7 @@ export type Part =
   | { type: "tool-input-start"; id: string; name: string; byRuntime: boolean }
   | { type: "tool-call"; id: string; name: string; input: string; byRuntime: boolean }
   | { type: "tool-result"; id: string; name: string; output: string; isError: boolean }
-  | { type: "approval-request"; callId: string }
+  | { type: "approval-request"; id: string; callId: string }
   | Finish;
 
 export interface NativeCall {

@@ -3,20 +3,21 @@
 import type {
   LanguageModelV3Content,
   LanguageModelV3GenerateResult,
+  LanguageModelV3Prompt,
   LanguageModelV3StreamPart,
+  LanguageModelV3ToolCall,
   LanguageModelV3Usage,
   SharedV3Warning,
 } from "@ai-sdk/provider";
 import type { Finish, Part, Start, Usage } from "./native.js";
 import type { DshMetadata } from "./options.js";
-import { APPROVAL_PREFIX } from "./prompt.js";
+
+// Without `dynamic`, the AI SDK looks for the tool among the caller's and calls it invalid.
+const owner = (byRuntime: boolean) => (byRuntime ? { providerExecuted: true, dynamic: true } : {});
 
 export function convertPart(part: Part, start: Start): LanguageModelV3StreamPart {
   // Only metadata on content comes back in later prompts.
   const providerMetadata = { dsh: { stamp: start.stamp } };
-  // Without `dynamic`, the AI SDK looks for the tool among the caller's and calls it invalid.
-  const owner = (byRuntime: boolean) =>
-    byRuntime ? { providerExecuted: true, dynamic: true } : {};
   switch (part.type) {
     case "text-start":
     case "reasoning-start":
@@ -31,10 +32,8 @@ export function convertPart(part: Part, start: Start): LanguageModelV3StreamPart
       const { type, id: toolCallId, name: toolName, output: result, isError } = part;
       return { type, toolCallId, toolName, result, isError, providerMetadata, ...owner(true) };
     }
-    case "approval-request": {
-      const approvalId = APPROVAL_PREFIX + part.callId;
-      return { type: "tool-approval-request", approvalId, toolCallId: part.callId };
-    }
+    case "approval-request":
+      return { type: "tool-approval-request", approvalId: part.id, toolCallId: part.callId };
     case "finish":
       return convertFinish(part, start);
     default:
@@ -70,6 +69,7 @@ function convertUsage(usage: Usage): LanguageModelV3Usage {
 /** A whole stream as one result. */
 export async function collect(
   parts: AsyncIterable<LanguageModelV3StreamPart>,
+  prompt: LanguageModelV3Prompt,
 ): Promise<LanguageModelV3GenerateResult> {
   const content: LanguageModelV3Content[] = [];
   let warnings: SharedV3Warning[] = [];
@@ -91,8 +91,14 @@ export async function collect(
       case "reasoning-delta":
         block.text += part.delta;
         break;
-      case "tool-call":
       case "tool-result":
+        // `generateText` throws on a result whose call was in an earlier step, as after an approval.
+        if (!content.some((it) => it.type === "tool-call" && it.toolCallId === part.toolCallId)) {
+          content.push(repeatCall(prompt, part));
+        }
+        content.push(part);
+        break;
+      case "tool-call":
       case "tool-approval-request":
         content.push(part);
         break;
@@ -103,4 +109,16 @@ export async function collect(
     }
   }
   throw new Error("dsh: the reply ended without a finish");
+}
+
+function repeatCall(
+  prompt: LanguageModelV3Prompt,
+  { toolCallId, toolName }: { toolCallId: string; toolName: string },
+): LanguageModelV3ToolCall {
+  const earlier = prompt
+    .flatMap((message) => (message.role === "assistant" ? message.content : []))
+    .filter((part) => part.type === "tool-call")
+    .findLast((call) => call.toolCallId === toolCallId);
+  const input = JSON.stringify(earlier?.input ?? {});
+  return { type: "tool-call", toolCallId, toolName, input, ...owner(true) };
 }

@@ -7,13 +7,11 @@ import {
 } from "@ai-sdk/provider";
 import { type Approval, type Block, type Message, toJson } from "./native.js";
 
-/** An approval's answer names no tool call, so its id holds the call's. */
-export const APPROVAL_PREFIX = "dsh-approval:";
-
 export function convertPrompt(prompt: LanguageModelV3Prompt) {
   const system: string[] = [];
   const messages: Message[] = [];
   const approvals: Approval[] = [];
+  const unanswered = new Set<string>();
   let stamp: string | undefined;
   let hasLateSystem = false;
 
@@ -30,12 +28,13 @@ export function convertPrompt(prompt: LanguageModelV3Prompt) {
       if (typeof stamped === "string") stamp = stamped;
 
       if (part.type === "tool-approval-response") {
-        if (!part.approvalId.startsWith(APPROVAL_PREFIX)) continue;
-        const callId = part.approvalId.slice(APPROVAL_PREFIX.length);
-        approvals.push({ callId, approved: part.approved, reason: part.reason });
+        approvals.push({ id: part.approvalId, approved: part.approved, reason: part.reason });
       } else if (part.type === "tool-result") {
         content = undefined;
+        unanswered.delete(part.toolCallId);
         messages.push({ role: "tool", call_id: part.toolCallId, ...convertOutput(part.output) });
+      } else if (part.type === "tool-call" && unanswered.has(part.toolCallId)) {
+        // `collect` repeated this call beside its result.
       } else {
         if (!content) {
           content = [];
@@ -46,6 +45,7 @@ export function convertPrompt(prompt: LanguageModelV3Prompt) {
           content.push({ type: part.type, text: part.text });
         } else if (part.type === "tool-call") {
           const { toolCallId: id, toolName: name, input } = part;
+          if (part.providerExecuted) unanswered.add(id);
           content.push({ type: "tool-call", id, name, arguments: toJson(input ?? {}) });
         } else unsupported(part);
       }
@@ -90,7 +90,8 @@ function attachment(file: { data: unknown; mediaType: string; filename?: string 
 }
 
 function toBase64(data: unknown): string {
-  if (typeof data === "string") return data.replace(/[\r\n]/g, "");
+  // The round trip mends line breaks and padding, and throws on what is not base64.
+  if (typeof data === "string") return btoa(atob(data));
   if (ArrayBuffer.isView(data)) {
     return Buffer.from(data.buffer, data.byteOffset, data.byteLength).toString("base64");
   }

@@ -3,6 +3,7 @@
 import assert from "node:assert/strict";
 import { existsSync, readFileSync } from "node:fs";
 import { join } from "node:path";
+import { fileURLToPath } from "node:url";
 import { z } from "zod";
 import { decide, post, typed } from "./support/browser.mjs";
 import {
@@ -69,7 +70,10 @@ testBoth("approvals work through generateText", async (t, ai) => {
 });
 
 testBoth("calls that run in parallel never leave the page waiting", async (t, ai) => {
-  const [glob, grep] = [call("glob", { pattern: "*" }), call("grep", { pattern: "x" })];
+  const [glob, grep] = [
+    call("glob", { pattern: "*" }),
+    call("grep", { pattern: "x", path: fileURLToPath(import.meta.url) }),
+  ];
   const { model } = await setUp(t, [reply(glob, grep, glob, grep), "Done."], {
     defaults: { requireApproval: ["grep"] },
   });

@@ -38,6 +38,7 @@ testBoth("failures of the model's endpoint throw, classified", async (t, ai) => 
     [httpError(429), "RATE_LIMIT", 429, true],
     [httpError(503), "SERVER", 503, true],
     [{ ...reply("Half"), ending: "early" }, "STREAM_CLOSED", undefined, true],
+    [reply(call("glob", "{oops")), "MALFORMED_RESPONSE", undefined, false],
     [reply(), "EMPTY_RESPONSE", undefined, true],
   ];
   const { model } = await setUp(
@@ -136,13 +137,6 @@ testOnce(
     const cases = [
       [{ model: fixed, prompt: "x".repeat(2000) }, /limit of 1000 bytes/],
       [{ model: fixed, prompt: "" }, /empty|no new message/],
-      [
-        {
-          model: fixed,
-          messages: [user([{ type: "file", data: "not base64!", mediaType: "text/plain" }])],
-        },
-        /well-formed/,
-      ],
       [
         { model, messages: [user("a"), { role: "tool", content: [orphan] }] },
         /"x" follows no such call/,

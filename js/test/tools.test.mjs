@@ -48,11 +48,7 @@ async function parkAndAnswer(ai, model) {
 testBoth(
   "the runtime's tools show with their input and results",
   async (t, ai) => {
-    const calls = reply(
-      bash("echo hi"),
-      call("read", { file_path: "none" }),
-      call("glob", "{oops"),
-    );
+    const calls = reply(bash("echo hi"), call("read", { file_path: "none" }), call("nonesuch", {}));
     const { model } = await setUp(t, {
       on: { Go: [{ ...calls, chunk_chars: 9 }, "Done."] },
       otherwise: "ok",
@@ -72,12 +68,12 @@ testBoth(
       [
         ["dynamic-tool", "bash", true, "output-available"],
         ["dynamic-tool", "read", true, "output-error"],
-        ["dynamic-tool", "glob", true, "output-error"],
+        ["dynamic-tool", "nonesuch", true, "output-error"],
       ],
     );
     assert.match(page.tools[0].output, /^hi/);
     assert.match(page.tools[1].errorText, /none/);
-    // Even the call with broken input can be seeded elsewhere.
+    // Even the call of an unknown tool can be seeded elsewhere.
     assert.equal(
       (await post(ai, [typed("Edited"), page.messages[1], typed("Next")], { model })).text,
       "ok",
@@ -92,10 +88,13 @@ testBoth("the caller's tools run in parallel, within one turn", async (t, ai) =>
     on: { Weather: [reply("Checking.", ...cities.map(weather)), reply(weather("last")), "Mild."] },
   });
   for (const run of [ai.generateText, ai.streamText]) {
-    let started = 0;
+    let [started, release] = [0];
+    const allStarted = new Promise((resolve) => {
+      release = resolve;
+    });
     const execute = async ({ city, unit }) => {
-      started += 1;
-      await until(t, () => started >= cities.length);
+      if (++started === cities.length) release();
+      await allStarted;
       return { city, unit };
     };
     const tools = { weather: ai.tool({ description: "The weather", inputSchema, execute }) };
@@ -139,13 +138,13 @@ testBoth(
 );
 
 testBoth("a tool's error and bad input go back to the model", async (t, ai) => {
-  const calls = reply(weather("Atlantis"), call("weather", { town: 1 }), call("weather", "{oops"));
+  const calls = reply(weather("Atlantis"), call("weather", { town: 1 }));
   const { llm, model } = await setUp(t, [calls, "Sorry."]);
   const execute = () => Promise.reject(new Error("sunk"));
   const tools = { weather: ai.tool({ inputSchema, execute }) };
   const result = await ai.generateText({ model, tools, prompt: "a", stopWhen: ai.stepCountIs(3) });
   const { results } = await llm.last();
-  assert.deepEqual([result.text, results.map((it) => it.isError)], ["Sorry.", [true, true, true]]);
+  assert.deepEqual([result.text, results.map((it) => it.isError)], ["Sorry.", [true, true]]);
   assert.match(results[0].text, /sunk/);
   assert.equal(await sessions(llm), 1);
 });

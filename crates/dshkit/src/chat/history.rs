@@ -2,22 +2,13 @@
 
 use std::collections::HashMap;
 
-use super::request::{ApprovalAnswer, ChatRequest};
+use super::request::ChatRequest;
 use crate::{ContentBlock, Error, Input, Message, Result};
 
 pub(super) const NO_RESULT: &str = "No result was recorded for this call. It may not have run.";
 
 pub(super) const APPROVED_TOO_LATE: &str = "The user approved this call, but the session ended before a \
     result was recorded. If it is still needed, make the same call again.";
-
-impl ApprovalAnswer {
-    pub(super) fn refusal(&self) -> String {
-        match self.reason.as_deref() {
-            None | Some("") => "The user denied this call.".into(),
-            Some(reason) => format!("The user denied this call: {reason}"),
-        }
-    }
-}
 
 pub(super) fn failure(call_id: &str, text: impl Into<String>) -> Message {
     Message::Tool {
@@ -31,7 +22,27 @@ pub(super) fn failure(call_id: &str, text: impl Into<String>) -> Message {
 /// it out, so these take its place.
 pub(super) fn refusals(request: &ChatRequest) -> impl Iterator<Item = Message> {
     let refused = request.approvals.iter().filter(|answer| !answer.approved);
-    refused.map(|answer| failure(&answer.call_id, answer.refusal()))
+    refused.filter_map(|answer| {
+        let id = answer.call_id()?;
+        // A success belongs to a later call under the same id.
+        let succeeded = last_result(&request.messages, id).is_some_and(|(_, is_error)| !is_error);
+        (!succeeded).then(|| failure(id, answer.refusal()))
+    })
+}
+
+/// The content of the last result for this call id, and whether it is an error.
+pub(super) fn last_result<'a>(
+    messages: &'a [Message],
+    id: &str,
+) -> Option<(&'a [ContentBlock], bool)> {
+    messages.iter().rev().find_map(|message| match message {
+        Message::Tool {
+            call_id,
+            content,
+            is_error,
+        } if call_id == id => Some((&content[..], *is_error)),
+        _ => None,
+    })
 }
 
 /// The messages after the last reply.
@@ -67,7 +78,12 @@ pub(super) fn input(content: Vec<ContentBlock>) -> Option<Input> {
 /// The request's history as the runtime needs it, with each call followed by exactly one result,
 /// and apart from it the user message that it ends with.
 pub(super) fn seed(request: &ChatRequest) -> Result<(Vec<Message>, Option<Input>)> {
-    let approved = |id: &str| request.approvals.iter().any(|answer| answer.call_id == id);
+    let approved = |id: &str| {
+        request
+            .approvals
+            .iter()
+            .any(|answer| answer.call_id() == Some(id))
+    };
     let mut seed = Vec::new();
     let mut result_places = HashMap::new();
     for message in request.messages.iter().cloned().chain(refusals(request)) {

@@ -102,6 +102,8 @@ pub enum Part {
     /// The runtime will not run this call until the next request answers in
     /// [`ChatRequest::approvals`](super::ChatRequest::approvals).
     ApprovalRequest {
+        /// What the answer must name.
+        id: String,
         /// The call, which came earlier as a [`Part::ToolCall`].
         call_id: String,
     },

@@ -173,10 +173,6 @@ impl Relay {
             at
         });
         self.show_call(at);
-        if ask.for_approval {
-            let call_id = ask.id.clone();
-            self.parts.push(Part::ApprovalRequest { call_id });
-        }
     }
 
     /// The unfinished calls of the caller's tools.

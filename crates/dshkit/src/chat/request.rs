@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use serde::Deserialize;
 use serde_json::Value;
+use uuid::Uuid;
 
 use super::part::Part;
 use crate::{ContentBlock, Instructions, McpServer, Message, PermissionMode};
@@ -106,12 +107,34 @@ pub struct ToolSpec {
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ApprovalAnswer {
-    /// The call that was asked about.
-    pub call_id: String,
+    /// The id of the [`Part::ApprovalRequest`].
+    pub id: String,
     /// Whether it may run.
     pub approved: bool,
     /// What to tell the model about a refusal.
     pub reason: Option<String>,
+}
+
+impl ApprovalAnswer {
+    const PREFIX: &str = "dsh-approval:";
+
+    /// An id names its call, for an answer that reaches another process. It is also random, so
+    /// that no old answer fits a new call of a model that reuses its call ids.
+    pub(super) fn new_id(call_id: &str) -> String {
+        format!("{}{}:{call_id}", Self::PREFIX, Uuid::new_v4().simple())
+    }
+
+    /// `None` for an answer to some other provider's request.
+    pub(super) fn call_id(&self) -> Option<&str> {
+        Some(self.id.strip_prefix(Self::PREFIX)?.split_once(':')?.1)
+    }
+
+    pub(super) fn refusal(&self) -> String {
+        match self.reason.as_deref() {
+            None | Some("") => "The user denied this call.".into(),
+            Some(reason) => format!("The user denied this call: {reason}"),
+        }
+    }
 }
 
 /// Settings that hold for a session's life. Changing one moves the conversation to a new session.

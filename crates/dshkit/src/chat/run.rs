@@ -7,15 +7,14 @@ use futures_util::FutureExt;
 use tokio::sync::mpsc;
 
 use super::desk::{Answer, Ask};
-use super::history::APPROVED_TOO_LATE;
+use super::history::{self, APPROVED_TOO_LATE};
 use super::part::{Finish, Part, StopReason};
 use super::relay::{Prose, Relay};
-use super::request::{ChatRequest, ModelSettings};
+use super::request::{ApprovalAnswer, ChatRequest, ModelSettings};
 use super::stream::Outlet;
 use super::transcript::{Awaited, Call, Transcript};
 use crate::{
-    ContentBlock, Error, Event, FinishReason, Input, Message, Result, Summary, ToolOutput, Turn,
-    Usage,
+    ContentBlock, Error, Event, FinishReason, Input, Result, Summary, ToolOutput, Turn, Usage,
 };
 
 /// How far the model has got with its current message.
@@ -92,26 +91,15 @@ impl Run {
     /// The request's answers to the parked turn, if it has them all.
     pub fn answers_in(&self, request: &ChatRequest) -> Option<Vec<(String, Answer)>> {
         let results = self.awaited.results.iter().map(|id| {
-            let output = request
-                .messages
-                .iter()
-                .rev()
-                .find_map(|message| match message {
-                    Message::Tool {
-                        call_id,
-                        content,
-                        is_error,
-                    } if call_id == id => {
-                        let mut output = ToolOutput::text("");
-                        (output.content, output.is_error) = (content.clone(), *is_error);
-                        Some(output)
-                    }
-                    _ => None,
-                })?;
+            let (content, is_error) = history::last_result(&request.messages, id)?;
+            let output = ToolOutput {
+                content: content.into(),
+                is_error,
+            };
             Some((id.clone(), Answer::Output(output)))
         });
-        let approvals = self.awaited.approvals.iter().map(|id| {
-            let answer = request.approvals.iter().rfind(|it| it.call_id == *id)?;
+        let approvals = self.awaited.approvals.iter().map(|(id, asked_as)| {
+            let answer = request.approvals.iter().rfind(|it| it.id == *asked_as)?;
             Some(match answer.approved {
                 true => (id.clone(), Answer::Approved),
                 false => (id.clone(), Answer::Refused(answer.refusal())),
@@ -261,9 +249,15 @@ impl Run {
         if !between_messages || !self.waiting.iter().any(|ask| self.relay.is_blocked_by(ask)) {
             return None;
         }
-        self.waiting.iter().for_each(|ask| self.relay.show_ask(ask));
-        let approvals = self.waiting.iter().filter(|ask| ask.for_approval);
-        self.awaited.approvals = approvals.map(|ask| ask.id.clone()).collect();
+        self.awaited.approvals.clear();
+        for ask in &self.waiting {
+            self.relay.show_ask(ask);
+            if ask.for_approval {
+                let (id, call_id) = (ApprovalAnswer::new_id(&ask.id), ask.id.clone());
+                self.awaited.approvals.insert(call_id.clone(), id.clone());
+                self.relay.parts.push(Part::ApprovalRequest { id, call_id });
+            }
+        }
         let unanswered = |id: &&String| !self.answers.contains_key(*id);
         self.awaited.results = self
             .relay

@@ -40,7 +40,8 @@ pub(super) struct Call {
 #[derive(Default)]
 pub(super) struct Awaited {
     pub results: Vec<String>,
-    pub approvals: Vec<String>,
+    /// Under each call's id, that of its approval request.
+    pub approvals: BTreeMap<String, String>,
 }
 
 impl Awaited {
@@ -50,7 +51,7 @@ impl Awaited {
         asked.result.is_none()
             && asked.name == answered.name
             && (self.results.contains(id)
-                || (self.approvals.contains(id) && asked.input == answered.input))
+                || (self.approvals.contains_key(id) && asked.input == answered.input))
     }
 }
 
@@ -171,9 +172,13 @@ impl Transcript {
     pub fn unspent(&self, approvals: &[ApprovalAnswer]) -> Vec<(String, Call)> {
         let approved = approvals.iter().filter(|answer| answer.approved);
         approved
-            .filter_map(|answer| Some((&answer.call_id, self.recent_call(&answer.call_id)?)))
+            .filter_map(|answer| {
+                answer
+                    .call_id()
+                    .and_then(|id| Some((id, self.recent_call(id)?)))
+            })
             .filter(|(_, call)| call.result.is_none())
-            .map(|(id, call)| (id.clone(), call.clone()))
+            .map(|(id, call)| (id.into(), call.clone()))
             .collect()
     }
 

@@ -20,7 +20,7 @@ fn asking(text: &str) -> ChatRequest {
     }
 }
 
-/// Makes the call, and adds its reply to the request.
+/// Makes the call, adds its reply to the request, and approves whatever it asks about.
 async fn call(chat: &Chat, request: &mut ChatRequest) -> StopReason {
     let mut parts = chat.stream(request.clone());
     loop {
@@ -29,6 +29,11 @@ async fn call(chat: &Chat, request: &mut ChatRequest) -> StopReason {
                 assert!(parts.next().await.is_none());
                 return finish.reason;
             }
+            Part::ApprovalRequest { id, .. } => request.approvals.push(ApprovalAnswer {
+                id,
+                approved: true,
+                reason: None,
+            }),
             part => request.record(part),
         }
     }
@@ -71,7 +76,7 @@ async fn one_turn_parks_for_a_result_and_then_for_an_approval() {
     let write = json!({"file_path": "note", "content": "x"});
     let (test, chat) = start([
         Response::tool_call("clock", json!({})).call_id("time"),
-        Response::tool_call("write", write).call_id("save"),
+        Response::tool_call("write", write),
         "Saved.".into(),
     ])
     .await;
@@ -93,11 +98,6 @@ async fn one_turn_parks_for_a_result_and_then_for_an_approval() {
     assert_eq!(call(&chat, &mut request).await, StopReason::Approval);
     assert!(!test.workspace().join("note").exists());
 
-    request.approvals.push(ApprovalAnswer {
-        call_id: "save".into(),
-        approved: true,
-        reason: None,
-    });
     assert_eq!(call(&chat, &mut request).await, StopReason::Stop);
     assert!(test.workspace().join("note").exists());
     assert_eq!(
@@ -132,6 +132,25 @@ async fn a_model_that_reuses_call_ids_gets_each_calls_own_result() {
         Vec::from_iter(results.iter().map(|it| &it.text)),
         ["1", "2"]
     );
+    chat.close().await.unwrap();
+}
+
+#[tokio::test]
+async fn an_old_approval_does_not_fit_a_new_call_with_the_same_id() {
+    let write = |file| {
+        Response::tool_call("write", json!({"file_path": file, "content": "x"})).call_id("call_0")
+    };
+    let (test, chat) = start([write("first"), write("second"), "Fine.".into()]).await;
+    let mut request = asking("Write");
+    request.agent.require_approval = ApprovalPolicy::All(true);
+    for _ in 0..2 {
+        assert_eq!(call(&chat, &mut request).await, StopReason::Approval);
+    }
+    request.approvals.pop();
+    request.messages.push(Message::user("Leave that"));
+    assert_eq!(call(&chat, &mut request).await, StopReason::Stop);
+    assert!(test.workspace().join("first").exists());
+    assert!(!test.workspace().join("second").exists());
     chat.close().await.unwrap();
 }
 
