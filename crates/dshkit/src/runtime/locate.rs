@@ -43,7 +43,7 @@ pub(super) fn other_routes() -> String {
     format!(
         "set DSH_RUNTIME_BIN (or Config::dsh_bin) to one of these:\n  \
          - the executable from `python -m pip install deepseek-harness-runtime-bin=={VERSION}`\n  \
-         - `dsh` from `npm install -g @deepseek-ai/dsh`\n  \
+         - `dsh` from `npm install -g @deepseek-ai/dsh`, at the same version\n  \
          - a build of https://github.com/deepseek-ai/deepseek-harness"
     )
 }

@@ -14,46 +14,61 @@ fn preloading(test: &TestRuntime, script: &str) -> Config {
     with_env(test.config(), "NODE_OPTIONS", format!("--require {file:?}"))
 }
 
-/// Takes a turn, and returns the modules that the runtime loaded, and its edited sources.
-async fn modules_loaded(test: &TestRuntime, prelude: &str) -> String {
+/// Takes a turn, and returns the source of each module that the runtime loaded, by package path.
+/// The entry `edits` has the table of edits, if the runtime read it.
+async fn modules_loaded(test: &TestRuntime, prelude: &str) -> Value {
     let log = test.home().join("modules");
     let recorder = format!(
         r#"{prelude}
-        const seen = [];
-        process.nextTick(() => require("node:module").registerHooks({{ load(url, context, next) {{
+        const fs = require("node:fs"), loader = require("node:module"), seen = {{}};
+        process.nextTick(() => loader.registerHooks({{ load(url, context, next) {{
             const loaded = next(url, context);
-            seen.push(url, String(loaded.source).match(/stacklessError|scanPackages/));
+            seen[url.split(/node_modules\/(?:@deepseek-ai\/)?/).at(-1)] = String(loaded.source);
             return loaded;
         }} }}));
-        process.on("exit", () => require("node:fs").writeFileSync({log:?}, seen.join("\n")));"#
+        process.on("exit", () => {{
+            const table = Object.keys(loader._cache).find((file) => file.endsWith("edits.cjs"));
+            if (table) seen.edits = Function("exports", fs.readFileSync(table) + ";return EDITS")({{}});
+            fs.writeFileSync({log:?}, JSON.stringify(seen));
+        }});"#
     );
     assert_eq!(ask(preloading(test, &recorder), "hi").await, "ok");
-    fs::read_to_string(log).unwrap()
+    serde_json::from_slice(&fs::read(log).unwrap()).unwrap()
 }
 
 const SKIPPED: [&str; 4] = [
-    "/dsh-llm-pi-ai/",
-    "/dsh-otel/",
-    "/dsh-plugin-manager/",
-    "/turndown/",
+    "dsh-llm-pi-ai/lib/index.js",
+    "dsh-otel/lib/index.js",
+    "dsh-plugin-manager/lib/index.js",
+    "turndown/lib/turndown.cjs.js",
 ];
-const EDITED: [&str; 2] = ["stacklessError", "scanPackages"];
 
 #[tokio::test]
 async fn the_pinned_build_takes_every_shortcut_and_another_build_takes_none() {
     let test = agreeable().await;
     let pinned = modules_loaded(&test, "").await;
-    assert_eq!(SKIPPED.map(|name| pinned.contains(name)), [false; 4]);
-    assert_eq!(EDITED.map(|name| pinned.contains(name)), [true; 2]);
-
     let disguise = r#"let real;
         Object.defineProperty(process, "pkg", {
             set(value) { real = value; },
             get: () => real && { ...real, entrypoint: "/snapshot/other/main.mjs" },
         });"#;
     let other = modules_loaded(&test, disguise).await;
-    assert_eq!(SKIPPED.map(|name| other.contains(name)), [true; 4]);
-    assert_eq!(EDITED.map(|name| other.contains(name)), [false; 2]);
+
+    for module in SKIPPED {
+        assert!(
+            pinned[module].is_null() && other[module].is_string(),
+            "{module}"
+        );
+    }
+    assert!(other["edits"].is_null());
+    for (module, edits) in pinned["edits"].as_object().unwrap() {
+        let mut source = other[module].as_str().expect(module).to_owned();
+        for [from, to] in serde_json::from_value::<Vec<[String; 2]>>(edits.clone()).unwrap() {
+            assert_eq!(source.matches(&from).count(), 1, "{module}: {from}");
+            source = source.replace(&from, &to);
+        }
+        assert!(pinned[module] == source, "{module} was not edited");
+    }
 }
 
 #[tokio::test]
