@@ -201,7 +201,12 @@ impl Connection {
             // Lets turns drain their queues before more is read, which keeps memory flat in a flood.
             tokio::task::yield_now().await;
         }
-        decoder.end_line(&mut dispatch);
+        // A torn last frame is the exit's doing, and the exit is the cause to report.
+        decoder.end_line(&mut |frame| {
+            if !matches!(frame, Frame::Lost(_)) {
+                dispatch(frame);
+            }
+        });
     }
 
     fn settle(&self, id: u64, result: Result<Box<RawValue>>) {

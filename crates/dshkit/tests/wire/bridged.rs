@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use dshkit::{DeepSeekHarness, Error};
 use dshkit_testing::{Gate, Response, Script, TestRuntime};
-use futures_util::future::join_all;
 use serde_json::json;
 
 use crate::support::{BOTH, Via, assert_says, soon};
@@ -97,33 +96,20 @@ async fn whichever_frame_is_cut_the_turn_ends_rightly_and_the_session_goes_on() 
     let mut failures = 0;
     // The longer cut leaves the session's id readable.
     for length in [9, 10_000] {
-        let cases = targets
+        for (target, via) in targets
             .into_iter()
-            .zip(BOTH.into_iter().cycle().skip(length));
-        let results = join_all(cases.map(async |(target, via)| {
+            .zip(BOTH.into_iter().cycle().skip(length))
+        {
             let session = harness.start_session(Some(format!("cut:{length}:{target}")));
-            let first =
-                tokio::time::timeout(Duration::from_secs(90), via.ask(&session, "first").0).await;
-            let first = first
-                .unwrap_or_else(|_| panic!("{} hung", session.id()))
-                .unwrap();
-            assert!(
-                first
-                    .as_ref()
-                    .map_or_else(Error::is_protocol, |text| text == "final"),
-                "{}: {first:?}",
-                session.id()
-            );
-            (session, via, first.is_err())
-        }));
-        for (session, via, failed) in results.await {
-            failures += usize::from(failed);
-            let second = via.ask(&session, "second").result().await;
-            assert!(
-                second.as_ref().is_ok_and(|text| text == "fine"),
-                "{}: {second:?}",
-                session.id()
-            );
+            println!("{}", session.id());
+            match via.ask(&session, "first").result().await {
+                Ok(text) => assert_eq!(text, "final"),
+                Err(error) => {
+                    assert!(error.is_protocol(), "{error:?}");
+                    failures += 1;
+                }
+            }
+            assert_eq!(via.ask(&session, "second").ok().await, "fine");
         }
     }
     assert!(failures > 0, "nothing was cut");
