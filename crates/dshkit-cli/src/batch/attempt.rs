@@ -28,6 +28,12 @@ pub enum Verdict {
     StopBatch(Error),
 }
 
+impl Verdict {
+    pub fn failed_to_open(&self) -> bool {
+        matches!(self, Self::Record(Outcome::Failed(line)) if line.session_id.is_none())
+    }
+}
+
 pub struct Attempt {
     pub task: Task,
     /// From 1.

@@ -132,10 +132,9 @@ impl Batch {
     async fn run(&mut self, agent: Agent, pool: &Pool) -> Result<()> {
         self.progress.refresh();
         pool.warm().await?;
-        // A mistake on the command line is one error, not a failure of every task.
-        agent.open(agent.session(pool)).await?.close().await?;
 
         let agent = Arc::new(agent);
+        let mut options_are_sound = false;
         let (reporter, mut reports) = mpsc::unbounded_channel();
         let mut running = JoinSet::new();
         let mut clock = interval(Duration::from_secs(1));
@@ -157,6 +156,11 @@ impl Batch {
                 Some(report) = reports.recv() => self.hear(report),
                 Some(ended) = running.join_next() => {
                     let (attempt, verdict) = ended.map_err(io::Error::from)?;
+                    if verdict.failed_to_open() && !options_are_sound {
+                        // A mistake on the command line is one error, not a failure of every task.
+                        agent.open(agent.session(pool)).await?.close().await?;
+                        options_are_sound = true;
+                    }
                     self.settle(attempt, verdict)?;
                 }
                 () = sleep_until(pause.unwrap_or_else(Instant::now)), if pause.is_some() => {}

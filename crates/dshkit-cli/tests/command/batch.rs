@@ -1,0 +1,310 @@
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU16, Ordering::Relaxed};
+
+use tokio::io::{AsyncBufReadExt, BufReader};
+
+use crate::support::*;
+
+pub const BATCH: [&str; 3] = ["batch", "tasks.jsonl", "--out=out.jsonl"];
+
+/// Tasks whose prompt is their id.
+pub fn tasks(ids: &[impl AsRef<str>]) -> String {
+    let line = |id: &str| format!("{}\n", json!({"id": id, "prompt": id}));
+    ids.iter().map(|id| line(id.as_ref())).collect()
+}
+
+fn numbered(count: usize) -> Vec<String> {
+    (0..count).map(|number| format!("t{number:02}")).collect()
+}
+
+pub fn with<'a>(options: &[&'a str]) -> Vec<&'a str> {
+    [&BATCH, options].concat()
+}
+
+/// The lines of a result file by id, of which none may come twice.
+pub fn results(text: &str) -> BTreeMap<String, Value> {
+    let by_id = |line: Value| (line["id"].to_string().replace('"', ""), line);
+    let results: BTreeMap<_, _> = json_lines(text).into_iter().map(by_id).collect();
+    assert_eq!(results.len(), text.lines().count(), "{text}");
+    results
+}
+
+pub fn asked(cli: &Cli) -> Vec<String> {
+    cli.model()
+        .requests()
+        .iter()
+        .map(|request| request.prompt().into())
+        .collect()
+}
+
+pub async fn echoing() -> Cli {
+    Cli(
+        TestRuntime::from_fn(|request| request.prompt().to_uppercase())
+            .await
+            .unwrap(),
+    )
+}
+
+#[tokio::test]
+async fn every_task_gets_its_own_answer_with_the_jobs_running_at_once() {
+    let gate = Gate::new();
+    let held = gate.clone();
+    let test = TestRuntime::from_fn(move |request| {
+        Response::text(request.prompt().to_uppercase()).after(&held)
+    });
+    let cli = Cli(test.await.unwrap());
+    cli.write("tasks.jsonl", tasks(&numbered(30)));
+    let child = cli.spawn(&with(&["--jobs=6", "--processes=2"]));
+    patiently(gate.reached_by(6)).await;
+    cli.run(&BATCH)
+        .await
+        .exits(2, &["another batch is writing"]);
+    assert_eq!(cli.model().request_count(), 6);
+    gate.open();
+    Ran::from(child).await.exits(
+        0,
+        &["30 tasks: 30 succeeded, 0 failed", "300 tokens in, 150 out"],
+    );
+
+    let results = results(&cli.read("out.jsonl"));
+    assert!(results.keys().eq(&numbered(30)));
+    assert!(
+        results
+            .iter()
+            .all(|(id, line)| line["text"] == id.to_uppercase())
+    );
+    let fields: Vec<_> = results["t00"].as_object().unwrap().keys().collect();
+    assert_eq!(
+        fields,
+        [
+            "id",
+            "type",
+            "session_id",
+            "text",
+            "finish_reason",
+            "usage",
+            "version"
+        ]
+    );
+    assert_eq!(
+        cli.run(&["sessions", "list", "--json"])
+            .await
+            .ok()
+            .stdout
+            .lines()
+            .count(),
+        30
+    );
+}
+
+#[tokio::test]
+async fn a_task_has_settings_of_its_own_over_those_of_the_command() {
+    let write = Response::tool_call("write", json!({"file_path": "made", "content": "x"}));
+    let answer = Response::tool_call("structured_output", json!({"value": 3}));
+    let cli = Cli::new(Script::new().on("own", [write, answer]).otherwise("ok")).await;
+    cli.write("repos/a/keep", "");
+    let own = json!({"id": 7, "prompt": "own", "cwd": "a", "model": "deepseek-v4-pro", "system": "Own rule.",
+        "schema": {"type": "integer"}, "meta": {"expected": [3]}});
+    cli.write("tasks.jsonl", format!("{own}\n{}", tasks(&["plain"])));
+    cli.run(&with(&["--cwd=repos", "--system=Common rule."]))
+        .await
+        .ok();
+
+    let line = &results(&cli.read("out.jsonl"))["7"];
+    assert_eq!(
+        json!([line["id"], line["output"], line["meta"]]),
+        json!([7, 3, {"expected": [3]}])
+    );
+    assert!(cli.has("repos/a/made"));
+    for request in cli.model().requests() {
+        let is_own = request.prompt() == "own";
+        assert_eq!(request.model() == "deepseek-v4-pro", is_own);
+        assert_eq!(request.system().contains("Own rule."), is_own);
+        assert_eq!(request.system().contains("Common rule."), !is_own);
+    }
+}
+
+#[tokio::test]
+async fn failures_are_typed_and_stay_until_a_flag_retries_them() {
+    let mended = Arc::new(AtomicBool::new(false));
+    let is_mended = mended.clone();
+    let test = TestRuntime::from_fn(move |request| match request.prompt() {
+        "bad" if !is_mended.load(Relaxed) => Response::error(400, "no good"),
+        _ => "ok".into(),
+    });
+    let cli = Cli(test.await.unwrap());
+    let lost = json!({"id": "lost", "prompt": "lost", "cwd": "later"});
+    cli.write(
+        "tasks.jsonl",
+        format!("{lost}\n{}", tasks(&["bad", "good"])),
+    );
+    cli.run(&BATCH).await.exits(
+        1,
+        &[
+            "task bad: ",
+            "no good",
+            "1 succeeded, 2 failed",
+            "--retry-failed",
+        ],
+    );
+    let first = results(&cli.read("out.jsonl"));
+    assert_eq!(
+        json!([first["bad"]["type"], first["bad"]["error"]["status"]]),
+        json!(["error", 400])
+    );
+    assert_eq!(first["lost"]["error"]["kind"], "config");
+
+    mended.store(true, Relaxed);
+    cli.write("later/keep", "");
+    cli.run(&BATCH).await.exits(1, &["3 from earlier runs"]);
+    assert_eq!(cli.model().request_count(), 2);
+    cli.run(&with(&["--retry-failed"]))
+        .await
+        .exits(0, &["3 succeeded"]);
+    let second = results(&cli.read("out.jsonl"));
+    assert_eq!((second.len(), &second["good"]), (3, &first["good"]));
+    assert_eq!(cli.model().request_count(), 4);
+}
+
+#[tokio::test]
+async fn each_task_times_out_by_itself() {
+    let cli = Cli::new(Script::always(Response::text("never").after(&Gate::new()))).await;
+    cli.write("tasks.jsonl", tasks(&["a", "b"]));
+    cli.run(&with(&["--jobs=1", "--timeout=5s"]))
+        .await
+        .exits(1, &["2 failed"]);
+    let results = results(&cli.read("out.jsonl"));
+    assert!(
+        results
+            .values()
+            .all(|line| line["error"]["kind"] == "deadline_exceeded")
+    );
+}
+
+#[tokio::test]
+async fn killed_again_and_again_it_ends_with_each_id_once() {
+    let cli = echoing().await;
+    cli.write("tasks.jsonl", tasks(&numbered(40)));
+    cli.write("out.jsonl", "");
+    let mut finished_by_request = Vec::new();
+    for lines in [1, 8, 20] {
+        let mut child = cli.spawn(&with(&["--jobs=3"]));
+        until(|| cli.read("out.jsonl").lines().count() >= lines).await;
+        child.kill().await.unwrap();
+        finished_by_request.push((cli.model().request_count(), cli.read("out.jsonl")));
+    }
+    cli.run(&BATCH).await.ok();
+    assert!(results(&cli.read("out.jsonl")).keys().eq(&numbered(40)));
+    for (requests, finished) in finished_by_request {
+        let whole_lines = finished.rsplit_once('\n').unwrap_or_default().0;
+        let finished = results(whole_lines);
+        assert!(
+            !asked(&cli)[requests..]
+                .iter()
+                .any(|id| finished.contains_key(id))
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_bad_key_or_no_balance_stops_it_and_costs_no_task() {
+    let status = Arc::new(AtomicU16::new(0));
+    let current = status.clone();
+    let test = TestRuntime::from_fn(move |_| match current.load(Relaxed) {
+        200 => "ok".into(),
+        refusal => Response::error(refusal, "refused"),
+    });
+    let cli = Cli(test.await.unwrap());
+    cli.write("tasks.jsonl", tasks(&numbered(10)));
+    for (refusal, remedy) in [(401, "DEEPSEEK_API_KEY"), (402, "balance")] {
+        status.store(refusal, Relaxed);
+        cli.run(&with(&["--jobs=2"]))
+            .await
+            .exits(3, &[remedy, "10 left"]);
+    }
+    assert_eq!(cli.model().request_count(), 4);
+    status.store(200, Relaxed);
+    cli.run(&BATCH).await.exits(0, &["10 succeeded"]);
+}
+
+#[tokio::test]
+async fn a_missing_sandbox_or_a_bad_option_stops_it_too() {
+    let cli = Cli::new(Script::always(bash("true"))).await;
+    cli.write("tasks.jsonl", tasks(&numbered(5)));
+    cli.run(&with(&["--deny-tool=bsh"]))
+        .await
+        .exits(2, &["bsh"]);
+    cli.run(&with(&["--jobs=1", cli.without_sandbox()]))
+        .await
+        .exits(4, &["no usable sandbox"]);
+    assert!(asked(&cli).iter().all(|id| id == "t00"));
+    assert_eq!(cli.read("out.jsonl"), "");
+}
+
+#[tokio::test]
+async fn it_slows_down_on_429_and_loses_no_task() {
+    let (burst, later) = (Gate::new(), Gate::new());
+    let (refusing, held) = (burst.clone(), later.clone());
+    let seen = AtomicU16::new(0);
+    let test = TestRuntime::from_fn(move |_| match seen.fetch_add(1, Relaxed) {
+        0..4 => Response::error(429, "slow down").after(&refusing),
+        _ => Response::text("ok").after(&held),
+    });
+    let cli = Cli(test.await.unwrap().fast_retries(0).unwrap());
+    cli.write("tasks.jsonl", tasks(&numbered(8)));
+    let mut child = cli.spawn(&with(&["--jobs=4"]));
+    patiently(burst.reached_by(4)).await;
+    burst.open();
+    let mut warnings = BufReader::new(child.stderr.as_mut().unwrap()).lines();
+    let warning = patiently(warnings.next_line()).await.unwrap().unwrap();
+    assert_has(&warning, &["429", "2 tasks at once"]);
+    patiently(later.reached_by(2)).await;
+    assert_eq!(cli.model().request_count(), 6);
+    later.open();
+    Ran::from(child).await.exits(0, &["8 succeeded"]);
+}
+
+#[tokio::test]
+async fn a_task_that_has_called_a_tool_is_not_repeated_unasked() {
+    let glob = Response::tool_call("glob", json!({"pattern": "*"}));
+    let script = Script::sequence([glob]).otherwise(Response::error(429, "slow down"));
+    let cli = Cli(TestRuntime::new(script)
+        .await
+        .unwrap()
+        .fast_retries(1)
+        .unwrap());
+    cli.write("tasks.jsonl", tasks(&["a"]));
+    cli.run(&BATCH)
+        .await
+        .exits(1, &["slowing down", "RATE_LIMIT"]);
+    assert_eq!(cli.model().request_count(), 3);
+}
+
+#[tokio::test]
+async fn shards_split_the_tasks_by_id() {
+    let cli = echoing().await;
+    let mut ids = numbered(12);
+    let mut parts = Vec::new();
+    for shard in ["0/3", "1/3", "2/3"] {
+        ids.reverse();
+        let out = format!("part-{}.jsonl", &shard[..1]);
+        cli.pipe(
+            tasks(&ids).as_bytes(),
+            &["batch", "-", "--out", &out, "--shard", shard],
+        )
+        .await
+        .ok();
+        parts.push(cli.read(&out));
+    }
+    assert!(results(&parts.concat()).keys().eq(&numbered(12)));
+    // Stored results depend on the rule staying as it is.
+    assert!(
+        results(&parts[0])
+            .keys()
+            .eq(["t00", "t01", "t03", "t04", "t05", "t07", "t08"])
+    );
+    cli.run(&with(&["--shard=3/3"]))
+        .await
+        .exits(2, &["from 0 to N-1"]);
+}

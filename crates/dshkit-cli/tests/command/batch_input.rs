@@ -1,0 +1,119 @@
+//! Task files and result files as they are really found.
+
+use crate::batch::{BATCH, asked, echoing, results, tasks, with};
+
+const FINISHED: &str = r#"{"id":"a","type":"result","session_id":"s","text":"thé","finish_reason":"completed","usage":{"input_tokens":1,"output_tokens":1},"version":1}"#;
+
+#[tokio::test]
+async fn every_bad_line_is_reported_before_any_task_starts() {
+    let cli = echoing().await;
+    let lines: [(&[u8], &str); 10] = [
+        (br#"{"id": 1, "prompt": "fine"}"#, ""),
+        (b"", ""),
+        (
+            br#"{"id": "1", "prompt": "again"}"#,
+            "duplicate id \"1\", first used on line 1",
+        ),
+        (br#"{"id": "b", "prompt": "cut"#, "not valid JSON"),
+        (br#"{"id": "c"}"#, "missing field `prompt`"),
+        (
+            br#"{"id": "d", "prompt": "x", "sytem": "y"}"#,
+            "unknown field `sytem`",
+        ),
+        (
+            br#"{"id": 1.5, "prompt": "x"}"#,
+            "\"id\" must be a string or a whole number",
+        ),
+        (
+            br#"{"id": "e", "prompt": "x", "schema": "file.json"}"#,
+            "\"schema\" is not a valid JSON Schema",
+        ),
+        (
+            b"{\"id\": \"f\", \"prompt\": \"th\xe9\"}",
+            "the text is not UTF-8",
+        ),
+        (br#"["g", "x"]"#, "each line must be one JSON object"),
+    ];
+    cli.write("tasks.jsonl", lines.map(|(line, _)| line).join(&b'\n'));
+    let ran = cli.run(&with(&["--shard=1/2"])).await.exits(2, &[]);
+    for (index, (_, problem)) in lines.iter().enumerate() {
+        let report = format!("tasks.jsonl, line {}: {problem}", index + 1);
+        assert_eq!(
+            ran.stderr.contains(&report),
+            !problem.is_empty(),
+            "{report}\n{}",
+            ran.stderr
+        );
+    }
+    assert!(!cli.has("out.jsonl"));
+
+    cli.write("tasks.jsonl", "\n");
+    cli.run(&BATCH).await.exits(2, &["no tasks"]);
+    cli.write("tasks.jsonl", vec![b'{'; 33 << 20]);
+    cli.run(&BATCH).await.exits(2, &["line 1", "32 MiB"]);
+    assert_eq!(cli.model().request_count(), 0);
+}
+
+#[tokio::test]
+async fn a_task_file_from_windows_gives_the_same_results() {
+    let cli = echoing().await;
+    let saved = format!(
+        "\u{feff}{}",
+        tasks(&["thé", "b"]).replace('\n', " \r\n\r\n")
+    );
+    let utf16 = saved.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for bytes in [saved.trim_end().as_bytes().to_vec(), utf16] {
+        cli.write("tasks.jsonl", bytes);
+        cli.write("out.jsonl", "");
+        cli.run(&BATCH).await.exits(0, &["2 succeeded"]);
+        assert_eq!(results(&cli.read("out.jsonl"))["thé"]["text"], "THÉ");
+    }
+}
+
+#[tokio::test]
+async fn a_line_torn_at_any_byte_is_mended() {
+    let cli = echoing().await;
+    cli.write("tasks.jsonl", tasks(&["a"]));
+    let whole = format!("{FINISHED}\n");
+    for torn in (1..FINISHED.len())
+        .map(|end| &FINISHED.as_bytes()[..end])
+        .chain([&b"{\"id\0\0"[..], b"\0"])
+    {
+        cli.write("out.jsonl", [whole.as_bytes(), torn].concat());
+        cli.run(&BATCH).await.exits(0, &["torn"]);
+        assert_eq!(cli.read("out.jsonl"), whole);
+    }
+
+    cli.write("tasks.jsonl", tasks(&["a", "b"]));
+    for left in [FINISHED.into(), format!("{whole}{{\"id\":\"b\",\"ty")] {
+        cli.write("out.jsonl", left);
+        cli.run(&BATCH).await.ok();
+        assert!(results(&cli.read("out.jsonl")).keys().eq(["a", "b"]));
+    }
+    assert_eq!(asked(&cli), ["b", "b"]);
+}
+
+#[tokio::test]
+async fn a_file_that_holds_something_else_is_left_untouched() {
+    let cli = echoing().await;
+    cli.write("tasks.jsonl", tasks(&["a"]));
+    for (content, says) in [
+        ("my only notes".into(), "line 1 is not a batch result"),
+        (tasks(&["a"]).trim().into(), "line 1 is not a batch result"),
+        (
+            format!("{{\"id\":\n{FINISHED}\n"),
+            "line 1 is not a batch result",
+        ),
+        (
+            FINISHED.replace("\"version\":1", "\"version\":2"),
+            "newer dshkit",
+        ),
+    ] {
+        cli.write("out.jsonl", &content);
+        cli.run(&with(&["--retry-failed"])).await.exits(2, &[says]);
+        assert_eq!(cli.read("out.jsonl"), content);
+    }
+    cli.run(&["batch", "tasks.jsonl", "--out=."])
+        .await
+        .exits(2, &["regular file"]);
+}

@@ -1,0 +1,14 @@
+//! The built command, on the real runtime with a scripted model.
+
+mod support;
+
+mod batch;
+mod batch_input;
+mod options;
+mod run;
+mod sessions;
+mod setup;
+#[cfg(target_os = "linux")]
+mod stopping;
+#[cfg(unix)]
+mod terminal;
