@@ -32,8 +32,13 @@ export function createDsh(options: DshOptions = {}): DshProvider {
   const env = isMainThread ? runtime.env : { ...process.env, ...runtime.env };
   const chat = openChat({ ...rest, runtime: { ...runtime, env } });
 
+  let isPrepared = false;
   const backend: Backend = {
-    ready: () => chat.prepare().then(() => chat, rethrow),
+    async ready() {
+      if (!isPrepared) await chat.prepare().catch(rethrow);
+      isPrepared = true;
+      return chat;
+    },
     warnings: Object.entries(REMOVED_VARIABLES)
       .filter(([name]) => runtime.env?.[name])
       .map(

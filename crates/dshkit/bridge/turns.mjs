@@ -85,8 +85,6 @@ async function play(bridge, owner, turn, message) {
       Object.assign(turn, { started: true, olderJobs: runningJobs(bridge, agent) });
       bridge.wire.notify("bridge.started", { sessionId });
       agent.followup(message);
-      // The first step waits for this anyway, and meanwhile the prompt can be assembled.
-      bridge.ctx.sessions.flush(agent.session).catch(() => {});
       await quiet(bridge, agent, true);
     }
     if (turn.stopping) await turn.stopping;

@@ -80,24 +80,22 @@ async fn a_signal_cancels_even_a_tool_that_ignores_sigterm() {
 }
 
 #[tokio::test]
-async fn a_signal_during_the_start_sends_no_prompt() {
-    let cli = Cli::new(Script::always(Response::text("never").after(&Gate::new()))).await;
-    cli.write(
-        "hang.mjs",
-        "await new Promise(() => setInterval(() => {}, 1000));",
-    );
-    cli.write("hang.yml", "- insert: [{ id: hang, name: ./hang.mjs }]");
-    let child = cli.spawn(&["run", "--patch=hang.yml", "Go"]);
-    until(|| {
-        processes(&cli)
-            .iter()
-            .any(|(_, command)| command.contains("--profile"))
-    })
-    .await;
-    signal(&child, Signal::INT);
-    Ran::from(child).await.exits(130, &[]);
-    until(|| processes(&cli).is_empty()).await;
-    assert_eq!(cli.model().request_count(), 0);
+async fn a_signal_during_a_stuck_start_sends_no_prompt_and_leaves_nothing() {
+    for (sent, code) in [(Signal::INT, Some(130)), (Signal::KILL, None)] {
+        let cli = Cli::new(Script::new()).await;
+        cli.write(
+            "hang.mjs",
+            "await new Promise(() => setInterval(() => {}, 1000));",
+        );
+        cli.write("hang.yml", "- insert: [{ id: hang, name: ./hang.mjs }]");
+        let child = cli.spawn(&["run", "--patch=hang.yml", "Go"]);
+        let is_runtime = |(_, command): &(Pid, String)| command.contains("--profile");
+        until(|| processes(&cli).iter().any(is_runtime)).await;
+        signal(&child, sent);
+        assert_eq!(Ran::from(child).await.code, code);
+        until(|| processes(&cli).is_empty()).await;
+        assert_eq!(cli.model().request_count(), 0);
+    }
 }
 
 #[tokio::test]

@@ -11,7 +11,7 @@ pub const FULL_ACCESS: &str = "--permission=danger-full-access";
 
 /// Turns a hang into a failure.
 pub async fn patiently<T>(work: impl Future<Output = T>) -> T {
-    tokio::time::timeout(Duration::from_secs(240), work)
+    tokio::time::timeout(Duration::from_secs(120), work)
         .await
         .expect("it hung")
 }

@@ -4,6 +4,9 @@
 /** Keeps the line numbers in stack traces true. */
 const oneLine = (/** @type {string} */ code) => code.replaceAll("\n", "");
 
+/** @type {[from: string, to: string]} */
+const QUICK_FILES = ['from "node:fs/promises";', 'from "dshkit:files.mjs";'];
+
 /**
  * Replacements by module. A module gets all of its own or, if one does not match, none.
  * @type {Record<string, [from: string, to: string][]>}
@@ -32,7 +35,35 @@ const EDITS = {
         if (!shadow) known.set(origin, (shadow = ctx.extend({ [symbols.shadow]: origin })));
         return shadow;
       }
-      function createShadowMethod(`),
+            function createShadowMethod(`),
+    ],
+    // Each use of a service wraps it in a new proxy.
+    [
+      "function createTraceable(ctx, value, tracker) {",
+      oneLine(`const traceables = new WeakMap();
+      function createTraceable(ctx, value, tracker) {
+        let known = traceables.get(ctx);
+        if (!known) traceables.set(ctx, (known = new WeakMap()));
+        let proxy = known.get(value);
+        if (!proxy) known.set(value, (proxy = newTraceable(ctx, value, tracker)));
+        return proxy;
+      }
+      function newTraceable(ctx, value, tracker) {`),
+    ],
+    // Each use of a service and each event is announced, though nothing listens.
+    [
+      'return ctx.events.waterfall("internal/get", ctx, prop, error, () => {',
+      oneLine(`const announce = (find) => target.events._hooks["internal/get"]?.length
+          ? ctx.events.waterfall("internal/get", ctx, prop, error, find) : find();
+        return announce(() => {`),
+    ],
+    [
+      'if (!name.startsWith("internal/")) this.emit(',
+      'if (this._hooks["internal/dispatch"]?.length && !name.startsWith("internal/")) this.emit(',
+    ],
+    [
+      "|| parseInt(prop).toString() === prop",
+      '|| prop < "a" && parseInt(prop).toString() === prop',
     ],
   ],
   // Each object that is logged has the source text of its constructor compared.
@@ -41,6 +72,13 @@ const EDITS = {
       "function hasIntrinsicConstructor(prototype, name) {",
       oneLine(`function hasIntrinsicConstructor(prototype, name) {
         if (prototype === (name === "Array" ? Array : Object).prototype) return true;`),
+    ],
+    [
+      "function snapshotJsonValue(value) {",
+      oneLine(`import { copyPlain } from "dshkit:json.mjs";
+      function snapshotJsonValue(value) {
+        const copy = copyPlain(value);
+        if (copy !== undefined) return copy;`),
     ],
   ],
   // Reading one projection of a session revisits all of them, even if nothing was logged since.
@@ -56,9 +94,31 @@ const EDITS = {
       materializeAllCells(session) {`),
     ],
   ],
-  // Opening a session takes longer with each session and each folder in the home.
   "dsh-session-persistence-jsonl/lib/index.js": [
-    // A log in the wrong encoding is still refused when it is opened or listed.
+    // Each small write is six trips to the thread pool, of which only the sync waits for the disk.
+    ["mkdtemp, open, readFile", "mkdtemp, openLog as open, unlink, readFile"],
+    QUICK_FILES,
+    ["try {\n\t\t\tawait rm(tmp, { force: true });", "try {\n\t\t\tawait unlink(tmp);"],
+    // A new log's three parent folders are synced together, still before the log appears.
+    ["await this.syncDirPosix(dirname(this.root));", ""],
+    ["await this.syncDirPosix(this.root);", ""],
+    [
+      "await this.syncDirPosix(project);",
+      "await Promise.all([dirname(this.root), this.root, project].map(this.syncDirPosix));",
+    ],
+    // The entry is frozen, and is copied again before it is written.
+    ["this.buffered.push(structuredClone(event));", "this.buffered.push(event);"],
+    [
+      "return zstdCompressAsync(input, CHECKSUM_OPTIONS);",
+      oneLine(`const { zstdCompressSync } = process.getBuiltinModule("node:zlib");
+        return (input.length < 65536 ? zstdCompressSync : zstdCompressAsync)(input, CHECKSUM_OPTIONS);`),
+    ],
+    [
+      "await decompressZstdFrame(content.subarray(first.start, first.end));",
+      "zstdDecompressSync(content.subarray(first.start, first.end));",
+    ],
+    // Opening a session takes longer with each session and each folder in the home. A log in the
+    // wrong encoding is still refused when it is opened or listed.
     ["this.rootEncodingCheck ??= this.checkRootEncoding();", ""],
     [
       "|| await this.findLog(snapshot.id, options?.signal) !== void 0)",
@@ -73,6 +133,15 @@ const EDITS = {
         await this.rejectLegacyFlatArtifact(project, id, signal);`),
     ],
   ],
+  // Each turn looks for instructions and skills in some thirty places.
+  "dsh-fs-local/lib/index.js": [
+    QUICK_FILES,
+    [
+      "const realpath$1 = promisify(realpath.native);",
+      'import { realpath as realpath$1 } from "dshkit:files.mjs";',
+    ],
+  ],
+  "dsh-skill-filesystem/lib/index.js": [QUICK_FILES],
   // Each start reads the manifests of all the packages in the executable.
   "dsh-app-boot/lib/index.js": [
     [

@@ -4,6 +4,10 @@
 const fs = require("node:fs");
 const path = require("node:path");
 const { isPinnedBuild } = require("./build.cjs");
+const { exitIfOrphanedInStart } = require("./orphan.cjs");
+
+// This is the first file that only the runtime itself loads: a launcher gets the preload too.
+exitIfOrphanedInStart();
 
 /**
  * @typedef {{ id: string, name: string, disabled?: unknown, group?: boolean, config?: any }} Row
@@ -134,6 +138,11 @@ const IDLE_ROWS = [
   ["remote-access", "typert-gateway"],
 ];
 
+/** @type {Record<string, object>} */
+const STOCK_CONFIGS = {
+  "session-projection-cache": { writeEveryEvents: 200, writeIntervalMs: 5000 },
+};
+
 /**
  * @param {Row[]} rows
  * @param {Profile} profile
@@ -151,6 +160,7 @@ function skipIdleRows(rows, profile) {
   for (const [id, user] of IDLE_ROWS) {
     const row = byId.get(id);
     const isUsed = user && byId.get(user)?.disabled !== true;
-    if (row && !row.config && !isUsed && row.disabled !== false) row.disabled = true;
+    const isConfigured = JSON.stringify(row?.config) !== JSON.stringify(STOCK_CONFIGS[id]);
+    if (row && !isConfigured && !isUsed && row.disabled !== false) row.disabled = true;
   }
 }

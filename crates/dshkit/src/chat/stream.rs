@@ -76,7 +76,7 @@ impl Stream for ChatStream {
             return Poll::Ready(None);
         }
         // The call's task goes without a word if its tokio runtime shuts down.
-        let item = ready!(self.parts.poll_recv(cx)).unwrap_or_else(|| Err(Error::Cancelled.into()));
+        let item = ready!(self.parts.poll_recv(cx)).unwrap_or(Err(Error::Cancelled.into()));
         self.ended = matches!(item, Ok(Part::Finish(_)) | Err(_));
         Poll::Ready(Some(item))
     }

@@ -163,7 +163,7 @@ impl Session {
             Some(path) => process.client.set_working_directory(id, path).await,
             None => process.client.get_working_directory(id).await,
         };
-        self.shared.stock_request(process, || request()).await
+        self.shared.stock_request(process, request).await
     }
 
     /// The conversation so far, as [`DeepSeekHarness::history`] gives it.
