@@ -1,0 +1,3 @@
+- insert:
+    - id: inner-tool
+      name: ./inner-tool.mjs

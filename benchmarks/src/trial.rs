@@ -1,0 +1,98 @@
+//! One contender's place in one row: a scratch home, and a scripted model that checks its requests.
+
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::Instant;
+
+use anyhow::Result;
+use dshkit::DeepSeekHarness;
+use dshkit_testing::{Request, Response, TestRuntime};
+use serde_json::Value;
+use tokio::sync::OnceCell;
+
+use crate::client::{Client, Contender, Mode};
+
+/// The tools in the first request of the whole run, whoever made it.
+static TOOLS: OnceLock<Value> = OnceLock::new();
+
+pub struct Trial {
+    pub contender: Contender,
+    pub runtime: TestRuntime,
+    quick: bool,
+    queued: Arc<Mutex<Option<Response>>>,
+    rehearsed: OnceCell<()>,
+}
+
+impl Trial {
+    pub async fn new(contender: Contender, quick: bool) -> Result<Self> {
+        let queued = Arc::new(Mutex::new(None));
+        let next = queued.clone();
+        let respond = move |request: &Request| {
+            let tools = &request.body()["tools"];
+            // Only the row that measures tool calls adds tools.
+            let adds_tools = request.tool_schema("inner").is_some();
+            if !adds_tools && TOOLS.get_or_init(|| tools.clone()) != tools {
+                return Response::error(400, "the contenders offer the model different tools");
+            }
+            let queued = next.lock().unwrap().take();
+            queued.unwrap_or_else(|| answer_to(request.prompt()).into())
+        };
+        let runtime = TestRuntime::from_fn(respond).await?;
+        runtime.model().keep_requests(0);
+        Ok(Self {
+            contender,
+            runtime,
+            quick,
+            queued,
+            rehearsed: OnceCell::new(),
+        })
+    }
+
+    /// A number of repetitions, which quick mode cuts to a fifth.
+    pub fn count(&self, usual: usize) -> usize {
+        if self.quick { usual / 5 } else { usual }
+    }
+
+    /// Sets the model's next response.
+    pub fn queue(&self, response: Response) {
+        *self.queued.lock().unwrap() = Some(response);
+    }
+
+    /// The contender's program, loaded but with no runtime yet.
+    pub async fn load(&self, mode: Mode) -> Result<Client> {
+        let (env, folder) = (self.runtime.env(), self.runtime.workspace());
+        Client::load(self.contender, mode, env, folder).await
+    }
+
+    /// A client that has answered `turns` prompts, `at_once` at a time.
+    pub async fn warm(&self, mode: Mode, turns: usize, at_once: usize) -> Result<Client> {
+        let mut client = self.load(mode).await?;
+        client.start().await?;
+        client.ask_many(turns, at_once).await?;
+        Ok(client)
+    }
+
+    /// Makes one unmeasured start, which sets the home up and fills the caches.
+    pub async fn rehearse(&self) -> Result<()> {
+        let rehearsal = async || self.warm(Mode::Usual, 1, 1).await?.close().await;
+        self.rehearsed.get_or_try_init(rehearsal).await.copied()
+    }
+
+    /// The library itself, in this process.
+    pub async fn harness(&self) -> Result<DeepSeekHarness> {
+        Ok(DeepSeekHarness::start(self.runtime.config()).await?)
+    }
+}
+
+pub fn answer_to(prompt: &str) -> String {
+    format!("This answers {prompt}.")
+}
+
+pub fn ms_between(from: Instant, to: Instant) -> f64 {
+    to.duration_since(from).as_secs_f64() * 1000.0
+}
+
+/// Awaits `work`, and gives its result and how many milliseconds it took.
+pub async fn timed<T, E>(work: impl IntoFuture<Output = Result<T, E>>) -> Result<(T, f64), E> {
+    let began = Instant::now();
+    Ok((work.await?, ms_between(began, Instant::now())))
+}
