@@ -15,14 +15,21 @@ if (isMainThread) {
   restoreNodeOptions();
   shareProfileSafely();
   nodeModule.enableCompileCache?.(path.join(WARM_FOLDER, "code"));
-  // Node saves at exit, which a killed runtime never reaches.
-  setTimeout(() => nodeModule.flushCompileCache?.(), SAVE_AFTER_MS).unref();
+  setTimeout(settle, SAVE_AFTER_MS).unref();
 
   const nativeDlopen = process.dlopen;
   // The executable mounts its files after this module, in the same tick.
   process.nextTick(() => {
     if (isPinnedBuild()) require("./shortcuts.cjs").install(nativeDlopen, SAVE_AFTER_MS);
   });
+}
+
+function settle() {
+  // Node saves at exit, which a killed runtime never reaches.
+  nodeModule.flushCompileCache?.();
+  // V8 would let garbage reach four times the live heap, some 70 MB more under load. This waits
+  // until now because code that was compiled under other flags is not taken from any cache.
+  require("node:v8").setFlagsFromString("--heap-growing-percent=50");
 }
 
 /** Takes dshkit's part out of NODE_OPTIONS, so that the agent's commands see the user's value. */
