@@ -196,7 +196,7 @@ async fn a_hook_sees_replaces_or_withholds_a_result() {
         (crashing, "panicked", true),
     ] {
         builder.open().await.unwrap().send("go").await.unwrap();
-        let request = last_request(&test);
+        let request = test.model().last_request();
         let result = &request.tool_results()[0];
         assert!(
             result.text.contains(told) && result.is_error == is_error,

@@ -55,7 +55,7 @@ async fn dropping_a_turn_or_a_run_cancels_it_unless_detached() {
     gates[2].reached().await;
     gates[2].open();
     harness.start_session(Some(id)).send("d").await.unwrap();
-    assert!(last_request(&test).contains("done"));
+    assert!(test.model().last_request().contains("done"));
 }
 
 #[tokio::test]
@@ -136,7 +136,7 @@ async fn steering_adds_a_message_to_the_running_turn_only() {
     turn.steer("in French").await.unwrap();
     gate.open();
     assert_eq!(turn.await.unwrap().text, "bonjour");
-    assert_eq!(last_request(&test).prompts(), ["hold", "in French"]);
+    assert_eq!(test.model().last_request().prompts(), ["hold", "in French"]);
     assert!(matches!(handle.steer("late").await, Err(Error::TurnEnded)));
 }
 
@@ -156,7 +156,7 @@ async fn a_steer_that_a_failure_strands_does_not_reach_the_next_turn() {
     gate.open();
     assert!(matches!(first.await, Err(Error::TurnFailed(_))));
     assert_eq!(second.await.unwrap().text, "second");
-    assert!(!last_request(&test).contains("stranded"));
+    assert!(!test.model().last_request().contains("stranded"));
 }
 
 #[tokio::test]

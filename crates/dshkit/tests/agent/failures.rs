@@ -24,7 +24,7 @@ async fn model_failures_are_typed_through_send_and_run() {
         responses[request.prompt().parse::<usize>().unwrap()].clone()
     });
     let test = test.await.unwrap().fast_retries(1).unwrap();
-    let harness = DeepSeekHarness::start(test.config()).await.unwrap();
+    let harness = test.start().await.unwrap();
 
     for (index, (_, kind, status, retryable)) in cases.into_iter().enumerate() {
         let error = harness

@@ -65,7 +65,13 @@ async fn a_nested_recursive_answer_is_corrected_and_then_typed() {
     );
 
     assert_eq!(session.send("chat").await.unwrap().output, None);
-    assert!(!last_request(&test).tool_names().contains(&OUTPUT_TOOL));
+    assert!(
+        !test
+            .model()
+            .last_request()
+            .tool_names()
+            .contains(&OUTPUT_TOOL)
+    );
 }
 
 #[tokio::test]
@@ -117,7 +123,11 @@ async fn prose_gets_a_reminder_that_stays_out_of_the_history() {
     .await;
     let session = harness.start_session(None);
     assert_eq!(session.send("sum").output::<u8>().await.unwrap(), 4);
-    assert!(last_request(&test).contains("You have not delivered"));
+    assert!(
+        test.model()
+            .last_request()
+            .contains("You have not delivered")
+    );
     assert_eq!(
         session
             .history()

@@ -104,7 +104,7 @@ async fn a_dead_process_fails_only_its_own_turns_and_its_sessions_go_on() {
         sessions[0].send("use").await.unwrap().tool_results[0].text(),
         "42"
     );
-    let request = last_request(&test);
+    let request = test.model().last_request();
     assert!(request.prompts()[0] == "first" && request.system().ends_with("Kept."));
     let after = pool.pids();
     assert!(after.len() == 2 && after.contains(&before[1]) && !after.contains(&before[0]));
@@ -130,7 +130,7 @@ async fn a_process_is_recycled_by_use_or_by_memory_and_no_turn_notices() {
         }
         eventually("the worn process ends", || !pool.pids().contains(&first)).await;
         assert_eq!(session.send("after").await.unwrap().text, "re: after");
-        assert_eq!(last_request(&test).prompts().len(), turns + 1);
+        assert_eq!(test.model().last_request().prompts().len(), turns + 1);
         pool.close().await.unwrap();
     }
 }
@@ -172,11 +172,6 @@ async fn warming_up_asks_no_model_and_stores_nothing() {
         "re: a"
     );
     pool.close().await.unwrap();
-    let stored = DeepSeekHarness::start(test.config())
-        .await
-        .unwrap()
-        .list_sessions()
-        .await
-        .unwrap();
+    let stored = test.start().await.unwrap().list_sessions().await.unwrap();
     assert!(matches!(&stored[..], [only] if only.id == "real"));
 }

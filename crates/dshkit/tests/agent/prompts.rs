@@ -16,7 +16,7 @@ async fn images_and_files_arrive_from_bytes_and_from_paths() {
     let session = harness.start_session(None);
     session.send(input).await.unwrap();
 
-    let request = last_request(&test);
+    let request = test.model().last_request();
     assert_eq!(request.images().len(), 2);
     assert!(request.contains("my notes.csv"));
     let stored = session.history().await.unwrap().remove(0);
@@ -31,7 +31,7 @@ async fn images_and_files_arrive_from_bytes_and_from_paths() {
         .await
         .unwrap();
     again.send("and now").await.unwrap();
-    assert_eq!(last_request(&test).images().len(), 2);
+    assert_eq!(test.model().last_request().images().len(), 2);
 }
 
 #[tokio::test]
@@ -89,7 +89,7 @@ async fn bad_prompts_are_refused_before_sending_and_the_session_stays_usable() {
 
     assert!(test.model().requests().is_empty());
     assert_eq!(session.send("fine").await.unwrap().text, "re: fine");
-    assert_eq!(last_request(&test).prompts(), ["fine"]);
+    assert_eq!(test.model().last_request().prompts(), ["fine"]);
 }
 
 #[tokio::test]

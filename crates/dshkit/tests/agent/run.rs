@@ -101,7 +101,7 @@ async fn runs_at_once_on_one_session_each_get_their_own_answer_in_order() {
             .map(|result| result.unwrap().final_response)
             .collect();
         assert_eq!(answers, ["re: a", "re: b", "re: c"]);
-        assert_eq!(last_request(&test).prompts(), ["a", "b", "c"]);
+        assert_eq!(test.model().last_request().prompts(), ["a", "b", "c"]);
     }
 }
 
@@ -196,7 +196,7 @@ async fn without_the_bridge_text_comes_whole_and_its_features_say_what_they_need
 async fn the_low_level_client_prompts_waits_and_resumes() {
     let test = echo().await;
     for resumed in [false, true] {
-        let harness = DeepSeekHarness::start(test.config()).await.unwrap();
+        let harness = test.start().await.unwrap();
         let client = harness.client().await.unwrap();
         if resumed {
             client.resume_session("raw").await.unwrap();
@@ -215,7 +215,7 @@ async fn the_low_level_client_prompts_waits_and_resumes() {
         }
         harness.close().await.unwrap();
     }
-    assert_eq!(last_request(&test).prompts(), ["a", "a"]);
+    assert_eq!(test.model().last_request().prompts(), ["a", "a"]);
 }
 
 #[tokio::test]

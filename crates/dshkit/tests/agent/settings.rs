@@ -11,7 +11,7 @@ async fn sessions_in_one_process_have_their_own_model_and_sampling() {
         .temperature(0.25);
     let tuned = tuned.stop_sequences(["END"]).open().await.unwrap();
     let settings = || {
-        let request = last_request(&test);
+        let request = test.model().last_request();
         let stops = request.stop_sequences().join(",");
         format!(
             "{} {} {:?} {:?} {stops}",
@@ -80,7 +80,7 @@ async fn instructions_are_added_or_replace_and_stay_text() {
     let odd = "Say {{model}} and !!js process.exit(1) \"é\"\n- x";
     let session = harness.session().instructions(odd).open().await.unwrap();
     session.send("a").await.unwrap();
-    let system = last_request(&test).system().to_owned();
+    let system = test.model().last_request().system().to_owned();
     assert!(
         system.ends_with(odd) && system.contains("coding agent"),
         "{system}"
@@ -91,7 +91,7 @@ async fn instructions_are_added_or_replace_and_stay_text() {
         .await
         .unwrap();
     session.send("b").await.unwrap();
-    let request = last_request(&test);
+    let request = test.model().last_request();
     assert_eq!(request.system(), "Only {{this}}.");
     assert!(!request.roles().contains(&"system"));
 
@@ -105,7 +105,7 @@ async fn instructions_are_added_or_replace_and_stay_text() {
         .send("c")
         .await
         .unwrap();
-    assert_eq!(last_request(&test).system(), "one\n\ntwo");
+    assert_eq!(test.model().last_request().system(), "one\n\ntwo");
 }
 
 #[tokio::test]
@@ -168,7 +168,7 @@ async fn the_minimal_profile_streams_cancels_obeys_and_says_what_it_lacks() {
         "42"
     );
     assert!(!test.workspace().join("made").exists());
-    assert!(last_request(&test).system().ends_with("Added."));
+    assert!(test.model().last_request().system().ends_with("Added."));
 
     let error = harness
         .session()

@@ -28,7 +28,7 @@ async fn an_id_continues_right_after_a_drop_and_after_a_restart() {
         }
         harness.close().await.unwrap();
     }
-    assert_eq!(last_request(&test).prompts(), prompts);
+    assert_eq!(test.model().last_request().prompts(), prompts);
 }
 
 #[tokio::test]
@@ -153,7 +153,7 @@ async fn sessions_are_listed_read_and_forked() {
             .any(|event| matches!(event, Event::SubagentStarted { .. }))
     );
     fork.send("right").await.unwrap();
-    assert!(last_request(&test).system().ends_with("Kept."));
+    assert!(test.model().last_request().system().ends_with("Kept."));
 
     let expected = [
         "user: shared",
@@ -219,7 +219,7 @@ async fn a_supplied_history_arrives_in_real_roles_and_survives_a_restart() {
         .await
         .unwrap();
     assert_eq!(session.proceed().await.unwrap().text, "re: two");
-    let request = last_request(&test);
+    let request = test.model().last_request();
     assert_eq!(
         (request.system(), request.roles()),
         ("Top.", vec!["assistant", "user", "assistant", "user"])
@@ -227,7 +227,7 @@ async fn a_supplied_history_arrives_in_real_roles_and_survives_a_restart() {
     assert_eq!(request.tool_results().len(), 2);
     harness.close().await.unwrap();
 
-    let harness = DeepSeekHarness::start(test.config()).await.unwrap();
+    let harness = test.start().await.unwrap();
     let session = harness.resume_session("seeded").await.unwrap();
     session.send("three").await.unwrap();
     assert_eq!(session.history().await.unwrap()[..history.len()], history);
@@ -285,7 +285,7 @@ async fn compacting_replaces_old_messages_for_the_model_only() {
     let compaction = session.compact().await.unwrap().unwrap();
     assert!(compaction.summary.contains("the gist") && compaction.replaced_tokens > 0);
     session.send("next").await.unwrap();
-    let request = last_request(&test);
+    let request = test.model().last_request();
     assert!(request.contains("the gist") && !request.contains("ancient"));
     assert_eq!(session.history().await.unwrap().len(), 6);
 }
@@ -355,7 +355,7 @@ async fn a_session_in_log_format_4_opens_whole() {
         include_bytes!("stored-v4/session.v4.jsonl.zstd"),
     )
     .unwrap();
-    let harness = DeepSeekHarness::start(test.config()).await.unwrap();
+    let harness = test.start().await.unwrap();
 
     let expected = [
         "user: Seeded.",
@@ -374,7 +374,7 @@ async fn a_session_in_log_format_4_opens_whole() {
         .await
         .unwrap();
     assert_eq!(session.send("More.").await.unwrap().text, "re: More.");
-    assert!(last_request(&test).contains("Seeded."));
+    assert!(test.model().last_request().contains("Seeded."));
     assert_eq!(
         session.get_working_directory().await.unwrap(),
         test.workspace().to_str().unwrap()

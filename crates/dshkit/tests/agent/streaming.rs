@@ -8,7 +8,7 @@ async fn the_first_delta_arrives_while_the_model_is_held() {
     ))
     .await
     .unwrap();
-    let harness = DeepSeekHarness::start(test.config()).await.unwrap();
+    let harness = test.start().await.unwrap();
     let mut turn = harness.start_session(None).send("go");
     loop {
         if let Event::Text { text } = turn.next().await.unwrap().unwrap() {

@@ -3,7 +3,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 pub use dshkit::*;
-pub use dshkit_testing::{Ending, Gate, Request, Response, Script, TestRuntime};
+pub use dshkit_testing::{Ending, Gate, Response, Script, TestRuntime};
 pub use serde_json::{Value, json};
 
 /// One red pixel.
@@ -15,7 +15,7 @@ pub async fn start(script: Script) -> (TestRuntime, DeepSeekHarness) {
         .unwrap()
         .fast_retries(2)
         .unwrap();
-    let harness = DeepSeekHarness::start(test.config()).await.unwrap();
+    let harness = test.start().await.unwrap();
     (test, harness)
 }
 
@@ -28,12 +28,8 @@ pub async fn echo() -> TestRuntime {
 
 pub async fn start_echo() -> (TestRuntime, DeepSeekHarness) {
     let test = echo().await;
-    let harness = DeepSeekHarness::start(test.config()).await.unwrap();
+    let harness = test.start().await.unwrap();
     (test, harness)
-}
-
-pub fn last_request(test: &TestRuntime) -> Request {
-    test.model().requests().pop().expect("the model was asked")
 }
 
 pub fn say(text: &str) -> Response {

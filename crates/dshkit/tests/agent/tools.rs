@@ -74,14 +74,14 @@ async fn a_typed_tool_is_offered_validated_and_called() {
             (false, r#"{"state":"lost"}"#.into())
         ]
     );
-    let request = last_request(&test);
+    let request = test.model().last_request();
     assert_eq!(
         request.tool_schema("order").unwrap()["properties"]["id"]["description"],
         "The order's number."
     );
 
     harness.start_session(None).send("go").await.unwrap();
-    assert!(!last_request(&test).tool_names().contains(&"order"));
+    assert!(!test.model().last_request().tool_names().contains(&"order"));
 }
 
 #[tokio::test]
@@ -112,7 +112,7 @@ async fn a_schema_tool_takes_json_and_returns_an_image() {
         .await
         .unwrap();
     assert!(reply.tool_results[0].text().contains("minimum"));
-    assert_eq!(last_request(&test).images().len(), 1);
+    assert_eq!(test.model().last_request().images().len(), 1);
 }
 
 #[tokio::test]
@@ -248,7 +248,7 @@ async fn tools_change_between_turns() {
         .await
         .unwrap();
     session.send("a").await.unwrap();
-    assert_eq!(last_request(&test).tool_names(), ["first"]);
+    assert_eq!(test.model().last_request().tool_names(), ["first"]);
 
     session
         .add_tool(constant_tool("second", "2"))
@@ -259,13 +259,13 @@ async fn tools_change_between_turns() {
         session.send("use 1").await.unwrap().tool_results[0].text(),
         "2"
     );
-    let request = last_request(&test);
+    let request = test.model().last_request();
     assert_eq!(request.tool_names(), ["second"]);
     assert!(!request.roles().contains(&"system"));
 
     session.set_tools(Vec::new()).await.unwrap();
     assert!(session.send("use 2").await.unwrap().tool_results[0].is_error);
-    assert!(last_request(&test).tool_names().is_empty());
+    assert!(test.model().last_request().tool_names().is_empty());
 }
 
 #[tokio::test]
@@ -331,7 +331,7 @@ async fn allow_and_deny_lists_hide_and_block_built_ins() {
         .await
         .unwrap();
     assert!(allowed.send("go").await.unwrap().tool_results[0].is_error);
-    assert_eq!(last_request(&test).tool_names(), ["glob", "read"]);
+    assert_eq!(test.model().last_request().tool_names(), ["glob", "read"]);
 
     let denied = harness.session().deny_tools(["bash"]).open().await.unwrap();
     assert!(denied.send("go").await.unwrap().tool_results[0].is_error);

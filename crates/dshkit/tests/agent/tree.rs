@@ -114,10 +114,7 @@ async fn with_job(reaction: Response, answer: Response) -> (TestRuntime, Session
         }
     });
     let test = test.await.unwrap();
-    let session = DeepSeekHarness::start(test.config())
-        .await
-        .unwrap()
-        .start_session(None);
+    let session = test.start().await.unwrap().start_session(None);
     let activity = session.activity().await.unwrap();
     assert_eq!(session.send("start").await.unwrap().text, "started");
     (test, session, activity)
@@ -149,7 +146,7 @@ async fn a_reaction_between_turns_is_observed_and_is_not_the_next_answer() {
 async fn an_older_job_that_ends_during_a_turn_does_not_displace_its_answer() {
     let gate = Gate::new();
     let (test, session, mut activity) = with_job(say("job done"), say("answer").after(&gate)).await;
-    let client = DeepSeekHarness::start(test.config()).await.unwrap();
+    let client = test.start().await.unwrap();
     let turn = session.send("question").start();
     gate.reached().await;
     std::fs::write(test.workspace().join("go"), "").unwrap();
