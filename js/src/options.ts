@@ -97,6 +97,10 @@ export type DshSettings = {
 
 /** The options of `createDsh`. */
 export interface DshOptions {
+  /** The API key. Default: `DEEPSEEK_API_KEY`. */
+  apiKey?: string;
+  /** The model endpoint. Default: `DEEPSEEK_BASE_URL`, else DeepSeek's API. */
+  baseURL?: string;
   runtime?: DshRuntimeOptions;
   pool?: DshPoolOptions;
   conversations?: DshConversationOptions;

@@ -27,9 +27,14 @@ const REMOVED_VARIABLES = { DSH_CWD: "runtime.cwd", DSH_SESSION_ROOT: "runtime.d
 
 /** Makes a provider. Nothing is installed or started until the first call. */
 export function createDsh(options: DshOptions = {}): DshProvider {
-  const { runtime: { sessionId, ...runtime } = {}, defaults, ...rest } = options;
-  // A worker's `process.env` is its own copy, which native code cannot see.
-  const env = isMainThread ? runtime.env : { ...process.env, ...runtime.env };
+  const { runtime: { sessionId, ...runtime } = {}, defaults, apiKey, baseURL, ...rest } = options;
+  const env = {
+    // A worker's `process.env` is its own copy, which native code cannot see.
+    ...(isMainThread ? {} : process.env),
+    ...runtime.env,
+    ...(apiKey !== undefined && { DEEPSEEK_API_KEY: apiKey }),
+    ...(baseURL !== undefined && { DEEPSEEK_BASE_URL: baseURL }),
+  };
   const chat = openChat({ ...rest, runtime: { ...runtime, env } });
 
   let isPrepared = false;

@@ -2,7 +2,7 @@
 
 import assert from "node:assert/strict";
 import { execFile } from "node:child_process";
-import { existsSync, mkdtempSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { mkdtempSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { createRequire } from "node:module";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
@@ -26,7 +26,7 @@ const tsc = (project) => node([join(root, "node_modules/typescript/bin/tsc"), "-
 const installed = (name) => createRequire(import.meta.url)(`${name}/package.json`).version;
 
 function samples() {
-  const pages = ["README.md", "docs/ai-sdk.md"].map((page) => join(root, page)).filter(existsSync);
+  const pages = ["README.md", "docs/ai-sdk.md"].map((page) => join(root, page));
   const text = pages.map((page) => readFileSync(page, "utf8")).join("\n");
   return [...text.matchAll(/^```(?:ts|typescript)\r?\n(.*?)^```/gms)].map((match) => match[1]);
 }

@@ -230,3 +230,13 @@ testBoth("an MCP server's tools show as the runtime's", async (t, ai) => {
     [["7 left", true]],
   );
 });
+
+testBoth("apiKey and baseURL win over the variables", async (t, ai) => {
+  const [llm, other] = [await startModel(t, ["mine"]), await startModel(t, ["other"])];
+  const dsh = provide(other, {
+    apiKey: "from-the-option",
+    baseURL: llm.env.DEEPSEEK_BASE_URL,
+    runtime: { env: { DEEPSEEK_API_KEY: "" } },
+  });
+  assert.equal((await ai.generateText({ model: dsh(), prompt: "a" })).text, "mine");
+});

@@ -83,8 +83,10 @@ impl From<dshkit::Error> for Error {
         };
         let message = match &error {
             TurnFailed(failure) if failure.kind() == FailureKind::MissingKey => {
-                "no API key is set; set DEEPSEEK_API_KEY, or try `dshkit demo`, which needs none"
-                    .into()
+                format!(
+                    "{}, or try `dshkit demo`, which needs no key",
+                    failure.message
+                )
             }
             TooLarge { what, limit, .. } => too_large(what, *limit),
             DeadlineExceeded(_) => format!("{error}; allow more with --timeout"),

@@ -49,5 +49,8 @@ pub fn json_problem(error: &serde_json::Error) -> String {
 /// The library would refuse a bad schema too, but later, and without naming where it came from.
 pub fn check_schema(schema: &Value) -> Result<(), String> {
     let checked = jsonschema::validator_for(schema).map(drop);
-    checked.map_err(|error| format!("not a valid JSON Schema: {error}"))
+    checked.map_err(|error| {
+        let place = error.instance_path();
+        format!("not a valid JSON Schema at #{place}: {error}")
+    })
 }

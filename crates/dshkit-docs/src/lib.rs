@@ -10,7 +10,9 @@ macro_rules! pages {
 
 pages! {
     ai_sdk = "docs/ai-sdk.md",
+    configuration = "docs/configuration.md",
     migrating = "docs/migrating.md",
+    readme = "README.md",
     rust = "docs/rust.md",
     testing = "docs/testing.md",
 }

@@ -146,6 +146,8 @@ fn parse(line: &[u8]) -> Result<Option<Task>, String> {
         let problem = input::json_problem(&error).replace(" at line 1 column ", " at column ");
         if problem.starts_with("unknown field") {
             format!("{problem}; put data of your own in \"meta\"")
+        } else if line.contains("}\r") {
+            "its lines end in CR alone; save the file with LF or CRLF".into()
         } else {
             problem
         }

@@ -7,7 +7,7 @@ const FINISHED: &str = r#"{"id":"a","type":"result","session_id":"s","text":"th√
 #[tokio::test]
 async fn every_bad_line_is_reported_before_any_task_starts() {
     let cli = echoing().await;
-    let lines: [(&[u8], &str); 10] = [
+    let lines: [(&[u8], &str); 11] = [
         (br#"{"id": 1, "prompt": "fine"}"#, ""),
         (b"", ""),
         (
@@ -25,12 +25,16 @@ async fn every_bad_line_is_reported_before_any_task_starts() {
             "\"id\" must be a string or a whole number",
         ),
         (
-            br#"{"id": "e", "prompt": "x", "schema": "file.json"}"#,
-            "\"schema\" is not a valid JSON Schema",
+            br#"{"id": "e", "prompt": "x", "schema": {"items": {"type": "text"}}}"#,
+            "\"schema\" is not a valid JSON Schema at #/items/type",
         ),
         (
             b"{\"id\": \"f\", \"prompt\": \"th\xe9\"}",
             "the text is not UTF-8",
+        ),
+        (
+            b"{\"id\": 8, \"prompt\": \"x\"}\r{}",
+            "its lines end in CR alone",
         ),
         (br#"["g", "x"]"#, "each line must be one JSON object"),
     ];

@@ -78,6 +78,10 @@ impl Failure {
             .as_str()
             .unwrap_or("the runtime gave no cause");
         let mut failure = Self::new(code, message);
+        // The runtime's advice is about its web UI. Another provider's key has another variable.
+        if failure.kind() == FailureKind::MissingKey && message.contains("DEEPSEEK_API_KEY") {
+            failure.message = "there is no API key; set DEEPSEEK_API_KEY".into();
+        }
         failure.status = error["status"]
             .as_u64()
             .and_then(|status| status.try_into().ok());
@@ -92,7 +96,6 @@ impl Failure {
 
     fn remedy(&self) -> Option<&'static str> {
         Some(match self.kind() {
-            FailureKind::MissingKey => "set DEEPSEEK_API_KEY",
             FailureKind::Auth => "check DEEPSEEK_API_KEY",
             FailureKind::Quota => "top up the account's balance",
             FailureKind::RateLimit => "send fewer requests at once, or try later",

@@ -28,8 +28,12 @@ impl Schema {
     }
 
     pub(crate) fn new(schema: Value) -> Result<Self, String> {
-        let validator = jsonschema::validator_for(&schema)
-            .map_err(|error| format!("the schema is invalid: {error}"))?;
+        let validator = jsonschema::validator_for(&schema).map_err(|error| {
+            format!(
+                "the schema is invalid at #{}: {error}",
+                error.instance_path()
+            )
+        })?;
         let wrapped = schema["type"] != "object";
         let parameters = if wrapped { wrap(schema) } else { schema };
         Ok(Self {
