@@ -216,11 +216,8 @@ async fn flood_once(trial: &Trial, mode: Mode, pause: Option<Duration>) -> Resul
 
 /// The first fifth is left out, since any runtime grows while its code warms up.
 pub async fn sessions(trial: &Trial) -> Sample {
-    let total = trial.count(match trial.contender {
-        Contender::Api => 5000,
-        Contender::Provider => 1500,
-        _ => 500,
-    });
+    // A peer keeps a descriptor for each, and the usual limit is 1,024.
+    let total = trial.count(if trial.contender.is_peer() { 900 } else { 5000 });
     let measured = total - total / 5;
     let mut client = trial.warm(Mode::Usual, total / 5, 1).await?;
     let before = footprint_below(client.pid()?)?;

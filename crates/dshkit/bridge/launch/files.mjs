@@ -11,7 +11,7 @@ export * from "node:fs/promises";
 
 /** A call into any other mount might wait for a server, and every session would wait with it. */
 const LOCAL_MOUNT =
-  /^\S+ (\/(proc|sys|dev|run)\b|\S+ (ext[234]|xfs|btrfs|zfs|f2fs|vfat|overlay|squashfs|erofs|tmpfs|ramfs|rootfs|nsfs) )/;
+  /^\S+ (\/(proc|sys|dev|run)[ /]|\S+ (ext[234]|xfs|btrfs|zfs|f2fs|vfat|overlay|squashfs|erofs|tmpfs|ramfs|rootfs|nsfs) )/;
 const MOUNTS = "/proc/self/mounts";
 const isAllLocal =
   fs.existsSync(MOUNTS) &&
