@@ -79,7 +79,7 @@ impl Trial {
 
     /// The library itself, in this process.
     pub async fn harness(&self) -> Result<DeepSeekHarness> {
-        Ok(DeepSeekHarness::start(self.runtime.config()).await?)
+        Ok(self.runtime.start().await?)
     }
 }
 

@@ -23,31 +23,22 @@ const EDITS = {
       function enhanceError(error) {
         if (!error.stack) error = new Error(error.message);`),
     ],
-    // Each call of a service's method derives the same context anew.
+    // Each use of a service wraps it in a new proxy, and each call derives the same context anew.
     ["ctx.extend({ [symbols.shadow]: origin }));", "shadowContext(ctx, origin));"],
     [
-      "function createShadowMethod(",
-      oneLine(`const shadowContexts = new WeakMap();
-      function shadowContext(ctx, origin) {
-        let known = shadowContexts.get(ctx);
-        if (!known) shadowContexts.set(ctx, (known = new WeakMap()));
-        let shadow = known.get(origin);
-        if (!shadow) known.set(origin, (shadow = ctx.extend({ [symbols.shadow]: origin })));
-        return shadow;
-      }
-            function createShadowMethod(`),
-    ],
-    // Each use of a service wraps it in a new proxy.
-    [
       "function createTraceable(ctx, value, tracker) {",
-      oneLine(`const traceables = new WeakMap();
-      function createTraceable(ctx, value, tracker) {
-        let known = traceables.get(ctx);
-        if (!known) traceables.set(ctx, (known = new WeakMap()));
-        let proxy = known.get(value);
-        if (!proxy) known.set(value, (proxy = newTraceable(ctx, value, tracker)));
-        return proxy;
+      oneLine(`function oncePerPair(make) {
+        const byContext = new WeakMap();
+        return (ctx, value, extra) => {
+          let known = byContext.get(ctx);
+          if (!known) byContext.set(ctx, (known = new WeakMap()));
+          let made = known.get(value);
+          if (!made) known.set(value, (made = make(ctx, value, extra)));
+          return made;
+        };
       }
+      const shadowContext = oncePerPair((ctx, origin) => ctx.extend({ [symbols.shadow]: origin }));
+      const createTraceable = oncePerPair(newTraceable);
       function newTraceable(ctx, value, tracker) {`),
     ],
     // Each use of a service and each event is announced, though nothing listens.

@@ -113,18 +113,7 @@ async fn the_agents_shell_has_the_same_environment_as_under_a_stock_launch() {
             .get_or_insert_default()
             .extend(extra.into_iter().flatten());
         let list = "env | grep -v SESSION_ID | sort > seen";
-        let mut seen = Vec::new();
-        for bridge in [false, true] {
-            ask(
-                Config {
-                    bridge,
-                    ..config.clone()
-                },
-                list,
-            )
-            .await;
-            seen.push(fs::read_to_string(test.workspace().join("seen")).unwrap());
-        }
+        let seen = stock_and_ours(config, list, &test.workspace().join("seen")).await;
         let differing = seen[0]
             .lines()
             .zip(seen[1].lines())
@@ -189,7 +178,7 @@ async fn a_users_plugin_finds_every_service_and_the_edited_modules_behave_as_bef
             fs.writeFileSync({report:?}, web.formatFetchOutput(page, 1000) + missing);
         }}"#
     );
-    let reports = stock_and_ours(with_plugin(&test, &plugin), &report).await;
+    let reports = stock_and_ours(with_plugin(&test, &plugin), "hi", &report).await;
     assert_eq!(reports[0], reports[1]);
     assert!(
         reports[1].contains("# Hi") && reports[1].contains("~old~"),
@@ -225,20 +214,20 @@ async fn the_quick_copy_judges_every_value_as_the_runtime_does() {
             fs.writeFileSync({report:?}, inspect(copies, {{ depth: null }}));
         }}"#
     );
-    let [stock, ours] = stock_and_ours(with_plugin(&test, &plugin), &report).await;
+    let [stock, ours] = stock_and_ours(with_plugin(&test, &plugin), "hi", &report).await;
     assert_eq!(stock, ours);
     assert!(ours.contains("d: 1.5") && ours.contains("__proto__"));
 }
 
 /// Takes a turn without the bridge and one with it, and returns what each left in `report`.
-async fn stock_and_ours(config: Config, report: &Path) -> [String; 2] {
+async fn stock_and_ours(config: Config, prompt: &str, report: &Path) -> [String; 2] {
     let report_of = async |bridge| {
         ask(
             Config {
                 bridge,
                 ..config.clone()
             },
-            "hi",
+            prompt,
         )
         .await;
         let text = fs::read_to_string(report).unwrap();
