@@ -31,9 +31,11 @@ const REMOVED_VARIABLES = { DSH_CWD: "runtime.cwd", DSH_SESSION_ROOT: "runtime.d
 /** Makes a provider. Nothing is installed or started until the first call. */
 export function createDsh(options: DshOptions = {}): DshProvider {
   const { runtime: { sessionId, ...runtime } = {}, defaults, apiKey, baseURL, ...rest } = options;
+  // A worker's `process.env` is its own copy, which native code cannot see.
+  const inherited = isMainThread ? {} : process.env;
+  const inheritedNames = Object.keys(inherited).filter((name) => runtime.env?.[name] === undefined);
   const env = {
-    // A worker's `process.env` is its own copy, which native code cannot see.
-    ...(isMainThread ? {} : process.env),
+    ...inherited,
     ...runtime.env,
     ...(apiKey !== undefined && { DEEPSEEK_API_KEY: apiKey }),
     ...(baseURL !== undefined && { DEEPSEEK_BASE_URL: baseURL }),
@@ -42,7 +44,7 @@ export function createDsh(options: DshOptions = {}): DshProvider {
     checkSettings({ sessionId }, "runtime"),
     checkSettings(defaults, "defaults"),
   );
-  const chat = openChat({ ...rest, runtime: { ...runtime, env } });
+  const chat = openChat({ ...rest, runtime: { ...runtime, env, inheritedNames } });
 
   let isPrepared = false;
   const backend: Backend = {

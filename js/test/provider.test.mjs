@@ -166,6 +166,24 @@ testOnce("it works in a worker thread, with the worker's environment", async (t)
   assert.equal((await llm.requests()).length, 2);
 });
 
+testOnce(
+  "a worker's commands get what was given, and not what it inherited",
+  async (t) => {
+    const llm = await startModel(t, [bash("env"), "ok"]);
+    const runtime = { cwd: llm.workspace, env: { GIVEN: "on purpose" } };
+    const worker = new Worker(support("script.mjs"), {
+      argv: [JSON.stringify({ runtime }), "close"],
+      env: { ...process.env, ...llm.env, DATABASE_URL: "CANARY" },
+      stdout: true,
+    });
+    assert.deepEqual(await once(worker, "exit"), [0]);
+    const seen = JSON.stringify(await llm.last());
+    assert.match(seen, /GIVEN=on purpose/);
+    assert.doesNotMatch(seen, /CANARY/);
+  },
+  POSIX,
+);
+
 testOnce("the minimal patch takes every shell away", async (t, ai) => {
   const configPath = createRequire(import.meta.url).resolve("dshkit/runtime/cordis.minimal.yml");
   const { llm, model } = await setUp(t, ["ok"], { runtime: { configPath } });

@@ -65,7 +65,9 @@ testOnce("a fixed session forgets what was rewound", async (t, ai) => {
   const { llm, dsh, model } = await setUp(t, { otherwise: "ok" }, { defaults: { sessionId: "s" } });
   for (const prompt of ["One", "Two"]) await ai.generateText({ model, prompt });
   await assert.rejects(dsh.sessions.rewind("s", {}), /either beforeTurn or undo/);
-  await dsh.sessions.rewind("s", { beforeTurn: 2, only: "conversation" });
+  await assert.rejects(dsh.sessions.rewind("s", { beforeTurn: 99 }), /has no turn 99/);
+  // The second time finds nothing left to do.
+  for (const _ of [1, 2]) await dsh.sessions.rewind("s", { beforeTurn: 2, only: "conversation" });
   await ai.generateText({ model, prompt: "Three" });
   assert.deepEqual(said(await llm.last()), ["One", "ok", "Three"]);
 });

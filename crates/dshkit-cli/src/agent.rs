@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use dshkit::{Config, DeepSeekHarness, Event, Input, Session, SessionBuilder, Settings, Turn};
+use dshkit::{Config, DeepSeekHarness, Event, Session, SessionBuilder, Settings, Turn};
 
 use crate::config::ConfigFile;
 use crate::error::{Error, Result};
@@ -48,7 +48,7 @@ impl RuntimeArgs {
             profile: (self.profile.clone().or(file.profile.clone())).unwrap_or(config.profile),
             patches,
             // It may hold a key, and it sets the limits of the next run.
-            hidden_paths: Vec::from_iter(self.config.clone()),
+            hidden_paths: Vec::from_iter(file.path.is_file().then(|| file.path.clone())),
             ..config
         })
     }
@@ -119,7 +119,11 @@ impl Agent {
 
     /// What a new session gets.
     pub fn settings(&self) -> Settings {
-        self.given.clone().over(&self.defaults)
+        let inherited = std::env::var("DSH_PERMISSION_MODE").ok();
+        let modes = inherited.and_then(|name| name.parse().ok()).into_iter();
+        let mut defaults = self.defaults.clone();
+        defaults.permission = modes.chain(defaults.permission).min();
+        self.given.clone().over(&defaults)
     }
 
     pub fn cwd(&self) -> &Path {
@@ -157,10 +161,6 @@ impl Agent {
         let limit = self.timeout.unwrap_or(Duration::MAX);
         let opened = tokio::time::timeout(limit, session.open()).await;
         opened.map_err(|_| dshkit::Error::DeadlineExceeded(limit))?
-    }
-
-    pub fn turn(&self, session: &Session, input: impl Into<Input>) -> Turn {
-        self.timed(session.send(input))
     }
 
     pub fn timed(&self, turn: Turn) -> Turn {

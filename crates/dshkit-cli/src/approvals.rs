@@ -43,7 +43,7 @@ pub struct AnswerArgs {
 }
 
 /// An answer names its session, and adds no message.
-const OF_A_PROMPT: [&str; 5] = ["words", "attach", "session", "resume", "fork"];
+const OF_A_PROMPT: [&str; 6] = ["words", "attach", "session", "resume", "latest", "fork"];
 
 /// A decision on a call that waits.
 pub struct Answer {

@@ -69,8 +69,7 @@ pub async fn execute(args: AgentArgs) -> Result<()> {
     let file = args.runtime.file()?;
     let agent = Agent::load(args, &file)?.granting_its_repository();
     let config = agent.config();
-    let inherited = env::var("DSH_HOME").map(|home| ("DSH_HOME".into(), home));
-    let home = config.resolve_dsh_home(&inherited.into_iter().collect());
+    let home = config.home();
 
     let mut report = Report::default();
     let has_runtime = report

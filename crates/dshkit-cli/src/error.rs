@@ -39,7 +39,7 @@ pub struct Error {
 pub struct Cause {
     #[serde(skip)]
     pub kind: FailureKind,
-    code: String,
+    pub code: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub status: Option<u16>,
     retryable: bool,

@@ -1,33 +1,25 @@
 //! Requests to stop: Ctrl-C, SIGTERM, and a reader of stdout who has left.
 
 use std::io;
-use std::sync::LazyLock;
 use std::time::Duration;
 
-use tokio::sync::watch;
+use tokio::sync::SetOnce;
 
 use crate::error::{Error, Exit, Result};
 
 /// How long an orderly stop may take. After any exit, the runtime still ends its tools and itself.
 const GRACE: Duration = Duration::from_secs(10);
 
-static REASON: LazyLock<watch::Sender<Option<Error>>> = LazyLock::new(watch::Sender::default);
+static REASON: SetOnce<Error> = SetOnce::const_new();
 
+/// The first reason stands.
 fn request(reason: Error) {
-    REASON.send_modify(|first| {
-        first.get_or_insert(reason);
-    });
+    let _ = REASON.set(reason);
 }
 
 /// Waits for a request to stop, and gives the error to end with.
 pub async fn requested() -> Error {
-    let mut reasons = REASON.subscribe();
-    loop {
-        if let Some(reason) = reasons.borrow_and_update().clone() {
-            return reason;
-        }
-        let _ = reasons.changed().await;
-    }
+    REASON.wait().await.clone()
 }
 
 /// Runs `work`, and drops it on a request to stop.

@@ -55,8 +55,7 @@ pub async fn serve(chat: &Chat, request: Request) -> Result<Value> {
     Ok(match request {
         Request::List(filter) => {
             let found = chat.pool().find_sessions(filter.into()).await?;
-            let problems = Vec::from_iter(found.problems.iter().map(ToString::to_string));
-            json!({"sessions": found.sessions, "problems": problems})
+            json!({"sessions": found.sessions, "problems": found.problems})
         }
         Request::Delete(name) => json!(chat.delete_session(&name.into_id()).await?),
         Request::Rewind(name, to) => json!(chat.rewind(&name.into_id(), to.try_into()?).await?),

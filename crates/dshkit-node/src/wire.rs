@@ -25,6 +25,7 @@ struct Runtime {
     provider: Option<String>,
     model: Option<String>,
     env: Option<HashMap<String, String>>,
+    inherited_names: Vec<String>,
     cwd: Option<PathBuf>,
     config_path: Option<PathBuf>,
     bin_path: Option<String>,
@@ -133,6 +134,7 @@ fn config(runtime: Runtime) -> Result<Config> {
     }
     let mut config = Config {
         env: runtime.env,
+        inherited_names: runtime.inherited_names,
         cwd: runtime.cwd,
         dsh_bin: runtime.command.or(runtime.bin_path),
         dsh_args: runtime.args.into_iter().map(Into::into).collect(),

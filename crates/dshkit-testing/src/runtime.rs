@@ -123,6 +123,11 @@ impl TestRuntime {
         env.extend([
             ("DSH_RUNTIME_BIN".into(), text(&self.executable)),
             ("DSH_HOME".into(), text(&self.home)),
+            // The caller's own config file may name another endpoint.
+            (
+                "XDG_CONFIG_HOME".into(),
+                text(&self.home.with_file_name("config")),
+            ),
             ("DEEPSEEK_BASE_URL".into(), self.model.url().into()),
             ("DEEPSEEK_API_KEY".into(), API_KEY.into()),
         ]);
@@ -130,7 +135,7 @@ impl TestRuntime {
     }
 
     fn isolation(&self) -> HashMap<String, String> {
-        // Web search has an endpoint of its own; here it gets a 404.
+        // A search gets a 404 here, unless its session has a base URL of its own.
         let search_url = format!("{}/search", self.model.url());
         HashMap::from([
             ("DSH_TELEMETRY_DISABLED".into(), "1".into()),

@@ -49,6 +49,8 @@ const METHODS = {
   "bridge/permission": setPermission,
   "bridge/directory": directory,
   "bridge/tools": builtinTools,
+  "bridge/profile-tools": ({ ctx }) =>
+    ctx.tools.schemas().map((/** @type {any} */ { name }) => name),
   "bridge/compact": compact,
   "bridge/outline": outline,
   "bridge/revise": revise,
@@ -101,8 +103,11 @@ async function mountStockServer({ ctx, wire, load }, maxTokensAsSuccess) {
 export async function apply(ctx, config) {
   const load = (/** @type {string} */ name) => ctx.loader.import(`@deepseek-ai/${name}`);
   const wire = new Wire();
+  // Each file access asks this, and a call through the context's proxies is slow.
+  const agents = ctx.agents[Symbol.for("cordis.original")];
+  const agentAtWork = () => agents.currentInitiator();
   /** @type {Bridge} */
-  const bridge = { ctx, wire, load, llm: await load("dsh-llm"), owned: new Map() };
+  const bridge = { ctx, wire, load, agentAtWork, llm: await load("dsh-llm"), owned: new Map() };
   reportChildren((method, params) => {
     wire.notify(method, params);
     // The report is for the case that this process dies the next moment.

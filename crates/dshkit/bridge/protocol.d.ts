@@ -15,6 +15,7 @@ export interface Methods {
   "bridge/permission": { params: SetPermission; result: Done };
   "bridge/directory": { params: WorkingDirectory; result: Directory };
   "bridge/tools": { params: BuiltinTools; result: Array<string> };
+  "bridge/profile-tools": { params: ProfileTools; result: Array<string> };
   "bridge/compact": { params: Compact; result: Compacted };
   "bridge/outline": { params: Outline; result: Array<LoggedMessage> };
   "bridge/revise": { params: Revise; result: Done };
@@ -100,6 +101,7 @@ export type AskApproval = {
 
 export type AskCommandLine = {
   mode: PermissionMode;
+  searched: Array<string>;
   sessionId: string;
 };
 
@@ -380,6 +382,8 @@ export type Prepared = {
   line: CommandLine;
   table: Table;
 };
+
+export type ProfileTools = object | void;
 
 export type Prompt = {
   answered?: AnsweredCall | null;

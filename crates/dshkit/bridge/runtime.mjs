@@ -1,6 +1,7 @@
 // Everything that the bridge uses of the runtime, and the check at the start that it is all there.
 // A hook that never fires or a service that is missing would otherwise lift a restriction silently.
-// To use something new, add a line here: a test holds the other files against these tables.
+// To use something new, add a line here: a test holds the other files against these names, though
+// not against the methods.
 
 /** @import { Bridge, Context } from "./types.js" */
 import { readFileSync } from "node:fs";
@@ -19,7 +20,14 @@ const SERVICES = {
   agents: { methods: ["create", "currentInitiator", "get", "list", "resume", "withInitiator"] },
   attachments: {
     from: "dsh-attachment-local",
-    methods: ["fileHostPath", "imageHostPath", "readImage", "saveFile", "saveImage"],
+    methods: [
+      "fileHostPath",
+      "imageHostPath",
+      "readImage",
+      "saveFile",
+      "saveImage",
+      "validateImage",
+    ],
   },
   compaction: { from: "dsh-compaction-basic", methods: ["compactNow"] },
   credentials: { from: "dsh-credentials-local", methods: ["resolve"] },

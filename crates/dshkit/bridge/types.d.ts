@@ -103,6 +103,8 @@ export interface Owned {
 export interface Bridge {
   ctx: Context;
   wire: import("./wire.mjs").Wire;
+  /** The agent that the running code works for. */
+  agentAtWork(): Agent | undefined;
   llm: Module;
   owned: Map<string, Owned>;
   load(name: string): Promise<Module>;

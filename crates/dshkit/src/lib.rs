@@ -31,6 +31,9 @@
 
 // Each module uses only those above it.
 mod background;
+mod digest;
+mod files;
+mod git_config;
 
 mod error;
 
@@ -74,6 +77,8 @@ pub mod fuzzing;
 pub use client::{HarnessClient, InitializeResult, NotificationSubscription, ServerInfo};
 pub use confine::{Confinement, Shell, ShellOutput};
 pub use error::{Error, Failure, FailureKind, Result};
+#[doc(hidden)]
+pub use files::remove as remove_tree;
 pub use host::{
     Answer, ApprovalRequest, Choice, Decision, IntoToolOutput, OUTPUT_TOOL, PLAN_TOOL, Question,
     RequestUsage, Stop, Tool, ToolContext, ToolOutput, ToolUse, Verdict,

@@ -100,7 +100,7 @@ impl Attempt {
             Ok(scratch) => {
                 let result = self.perform(shared, scratch.clone(), &mut found).await;
                 // What this cannot remove goes with the batch's folder.
-                let _ = blocking(move || copy::remove(&scratch)).await;
+                let _ = blocking(move || dshkit::remove_tree(&scratch)).await;
                 result
             }
             Err(error) => Err(error.into()),
@@ -212,10 +212,7 @@ impl Attempt {
         found.duration = started.elapsed();
         if found.confinement.is_some() {
             // This ends the agent's background jobs, which could change or watch what follows.
-            let closed = session.close().await;
-            if turn.is_ok() {
-                closed?;
-            }
+            session.unload().await;
         }
         if let Some(before) = before {
             found.patch = Some(before.patch().await.map_err(no_patch)?);
@@ -259,7 +256,7 @@ impl Attempt {
     ) -> Result<Summary> {
         let report = |report| shared.reports.send(report).unwrap_or_default();
         (session.warnings().into_iter().map(Report::Warning)).for_each(report);
-        let mut turn = self.agent.turn(session, &self.task.prompt);
+        let mut turn = self.agent.timed(session.send(&self.task.prompt));
         loop {
             let next = turn.next().await;
             found.spending = turn.spending();

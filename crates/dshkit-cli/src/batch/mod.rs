@@ -17,11 +17,11 @@ mod attempt;
 mod scheduler;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
+use std::fs;
 use std::num::NonZero;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
-use std::{env, fs};
 
 use dshkit::{Pool, PoolOptions};
 use tokio::sync::mpsc;
@@ -38,7 +38,7 @@ use crate::agent::{Agent, AgentArgs};
 use crate::batch_options::BatchOptions;
 use crate::config::ConfigFile;
 use crate::error::{Error, Exit, Result};
-use crate::results::{Key, ResultFile};
+use crate::results::{self, Key, ResultFile};
 use crate::{install, output, stop};
 
 /// So that one stuck task cannot hold an unattended batch for ever.
@@ -93,6 +93,12 @@ pub async fn execute(mut args: Args) -> Result<()> {
     let results = ResultFile::open(&args.out)?;
     // Before the errors that are to be retried are forgotten, since they cost money too.
     let budget = (limit.map(|limit| Budget::new(limit, results.cost_usd))).transpose()?;
+    if let Some(refusal) = budget.as_ref().and_then(Budget::refusal)
+        && args.retry_failed
+    {
+        // Forgetting the errors would forget what they cost.
+        return Err(refusal);
+    }
     let mut scheduler = args.resume(tasks, &agent, results)?;
 
     let scratch = Scratch::new()?;
@@ -115,7 +121,10 @@ pub async fn execute(mut args: Args) -> Result<()> {
         });
         let ran = stop::stoppable(scheduler.run(&shared, heard)).await;
         shared.pool.close().await?;
-        scheduler.stopped_by = ran.err().or(scheduler.stopped_by);
+        if let Err(error) = ran {
+            scheduler.stopped_by = None;
+            scheduler.stop(error);
+        }
     }
     scheduler.results.follow_changes()?;
     scheduler.progress.summarise();
@@ -234,8 +243,7 @@ impl Args {
         tasks: &Tasks,
         scratch: &Scratch,
     ) -> Result<Vec<PathBuf>> {
-        let home = env::var("DSH_HOME").map(|home| ("DSH_HOME".into(), home));
-        let home = agent.config().resolve_dsh_home(&home.into_iter().collect());
+        let home = agent.config().home();
         let mut paths = vec![
             self.tasks.clone(),
             self.out.clone(),
@@ -250,6 +258,12 @@ impl Args {
                 .map(|folder| agent.cwd().join(folder)),
         );
         if self.options.copy() {
+            // Those of another model or shard have patches, and the expected answers in `meta`.
+            let out = std::path::absolute(&self.out)?;
+            let beside = fs::read_dir(out.parent().unwrap_or(&out))?.flatten();
+            paths.extend(beside.map(|entry| entry.path()).filter(|path| {
+                path.extension() == out.extension() && results::holds_results(path)
+            }));
             // Only a path that exists has a canonical form.
             for folder in self.options.keep_copies.iter().chain([&home]) {
                 fs::create_dir_all(folder).map_err(|error| Error::in_file(folder, error))?;

@@ -5,7 +5,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use dshkit::FailureKind;
+use dshkit::{FailureKind, Settings};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, interval, sleep_until};
@@ -15,7 +15,7 @@ use super::outage::Outage;
 use super::progress::Progress;
 use super::tasks::Tasks;
 use super::throttle::Throttle;
-use crate::error::{Error, Exit, Result};
+use crate::error::{Cause, Error, Exit, Result};
 use crate::results::{Line, Outcome, ResultFile};
 use crate::{output, stop};
 
@@ -29,6 +29,8 @@ pub struct Pending {
     task: usize,
     number: u32,
     strikes: u32,
+    /// The endpoint has answered it with an error.
+    was_refused: bool,
     /// How many replies the batch had had when this last failed.
     replies_then: u64,
 }
@@ -39,6 +41,7 @@ impl Pending {
             task,
             number,
             strikes: 0,
+            was_refused: false,
             replies_then: 0,
         }
     }
@@ -62,6 +65,7 @@ impl Fault {
     fn of(error: &Error, ended: &Ended) -> Self {
         let failure = error.cause.as_ref();
         match failure.map(|failure| (failure.kind, failure.status)) {
+            Some((_, Some(403))) if ended.has_own_model => Self::Task,
             _ if error.exit == Exit::Account || is_disk_unusable(error) => Self::Lasting,
             Some((FailureKind::RateLimit, _)) => Self::RateLimit,
             Some((FailureKind::Server, _) | (_, Some(408))) => Self::Endpoint { was_reached: true },
@@ -83,11 +87,11 @@ impl Fault {
 
 /// The runtime and git pass on only the system's words for this.
 fn is_disk_unusable(error: &Error) -> bool {
-    let is_from_outside = error.kind == "setup_failed"
-        || error
-            .cause
-            .as_ref()
-            .is_some_and(|cause| cause.status.is_some());
+    let quotes_others = |cause: &Cause| {
+        cause.status.is_some() || ["OUT_OF_ROUNDS", "STOP_HOOK"].contains(&cause.code.as_str())
+    };
+    let is_from_outside =
+        error.kind == "setup_failed" || error.cause.as_ref().is_some_and(quotes_others);
     let message = error.message.to_lowercase();
     let signs = [
         "enospc",
@@ -154,12 +158,51 @@ impl Scheduler {
                         options_are_sound = true;
                     }
                     self.settle(pending, generation, &ended)?;
+                    if running.is_empty() && self.has_only_refused() {
+                        self.probe(shared).await;
+                    }
                 }
                 () = sleep_until(pause.unwrap_or_else(Instant::now)), if pause.is_some() => {}
                 _ = clock.tick() => self.progress.refresh(),
             }
         }
         Ok(())
+    }
+
+    /// Whether no other attempt is left whose success would show that the endpoint is up.
+    fn has_only_refused(&self) -> bool {
+        let is_waiting = self.outage.is_down() && self.stopped_by.is_none();
+        is_waiting && !self.queue.is_empty() && self.queue.iter().all(|it| it.was_refused)
+    }
+
+    /// Stands in for such an attempt, with the smallest of requests.
+    async fn probe(&mut self, shared: &Shared) {
+        let Settings {
+            provider,
+            model,
+            base_url,
+            api,
+            api_key,
+            prices,
+            ..
+        } = shared.agent.settings();
+        let mut endpoint = Settings::default().ephemeral(true).max_tokens(16);
+        (endpoint.provider, endpoint.model, endpoint.prices) = (provider, model, prices);
+        (endpoint.base_url, endpoint.api, endpoint.api_key) = (base_url, api, api_key);
+        let mut session = shared
+            .pool
+            .session()
+            .settings(endpoint)
+            .allow_tools([""; 0]);
+        if let Some(budget) = &shared.budget {
+            session = session.shared_budget(&budget.shared);
+        }
+        if let Ok(session) = session.project_instructions(false).open().await
+            && let Ok(reply) = shared.agent.timed(session.send("Say OK.")).await
+        {
+            self.progress.usage += reply.usage;
+            self.outage.got_reply();
+        }
     }
 
     fn admit(&mut self, running: usize) -> Option<Pending> {
@@ -214,6 +257,7 @@ impl Scheduler {
             Fault::Endpoint { was_reached } => {
                 pending.strikes += u32::from(self.outage.replies() > pending.replies_then);
                 pending.replies_then = self.outage.replies();
+                pending.was_refused = was_reached;
                 if !self.outage.is_down() {
                     (self.progress).warn(&format!("waiting for the endpoint: {}", error.message));
                 }
@@ -236,7 +280,7 @@ impl Scheduler {
         Ok(())
     }
 
-    fn stop(&mut self, mut error: Error) {
+    pub fn stop(&mut self, mut error: Error) {
         // Status 1 would say that the batch is complete, with failures in it.
         if error.exit == Exit::Failed {
             error.exit = Exit::Runtime;

@@ -4,8 +4,6 @@ use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::copy;
-
 const PREFIX: &str = "dshkit-batch-";
 /// Locked for as long as the folder's batch lives.
 const LOCK: &str = "lock";
@@ -69,11 +67,11 @@ fn clear(folder: &Path) -> io::Result<()> {
         for entry in fs::read_dir(folder)? {
             let entry = entry?;
             if entry.file_name() != LOCK {
-                copy::remove(&entry.path())?;
+                dshkit::remove_tree(&entry.path())?;
             }
         }
     }
-    copy::remove(folder)
+    dshkit::remove_tree(folder)
 }
 
 impl Drop for Scratch {

@@ -6,7 +6,7 @@ mod run;
 mod statistics;
 mod table;
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::num::NonZero;
 use std::path::{Path, PathBuf};
@@ -92,7 +92,7 @@ fn write_file(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>)
         return Err(Error::input("name a file to write, not \"-\""));
     }
     // `dshkit report --html *.jsonl` takes the first results for the page's name.
-    if holds_results(path) {
+    if results::holds_results(path) {
         let problem = "it holds batch results, so it is not overwritten";
         return Err(Error::in_file(path, problem));
     }
@@ -101,17 +101,4 @@ fn write_file(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>)
         write(&mut file).and_then(|()| file.flush())
     });
     written.map_err(|error| Error::in_file(path, error))
-}
-
-fn holds_results(path: &Path) -> bool {
-    let mut found = false;
-    if fs::metadata(path).is_ok_and(|found| found.is_file())
-        && let Ok(file) = File::open(path)
-    {
-        let _ = results::scan(io::BufReader::new(file), |_, _, _| {
-            found = true;
-            Err(io::Error::other("one line is enough"))
-        });
-    }
-    found
 }

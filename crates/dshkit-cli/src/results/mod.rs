@@ -198,6 +198,19 @@ pub fn scan(
     Ok(end)
 }
 
+pub fn holds_results(path: &std::path::Path) -> bool {
+    let mut found = false;
+    if path.is_file()
+        && let Ok(file) = std::fs::File::open(path)
+    {
+        let _ = scan(io::BufReader::new(file), |_, _, _| {
+            found = true;
+            Err(io::Error::other("one line is enough"))
+        });
+    }
+    found
+}
+
 /// Whether this is the start of a line of ours. A power cut can leave zeros in place of the rest.
 fn is_torn(line: &[u8]) -> bool {
     let end = line.iter().rposition(|&byte| byte != 0);

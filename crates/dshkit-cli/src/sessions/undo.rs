@@ -41,10 +41,10 @@ pub struct RewindArgs {
     #[arg(long)]
     undo: bool,
     /// Only the files
-    #[arg(long, alias = "files", conflicts_with = "conversation_only")]
+    #[arg(long, conflicts_with = "conversation_only")]
     files_only: bool,
     /// Only the conversation
-    #[arg(long, alias = "conversation")]
+    #[arg(long)]
     conversation_only: bool,
     /// Also restore files that someone has changed since; --undo brings those changes back
     #[arg(long)]

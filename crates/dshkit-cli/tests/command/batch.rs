@@ -341,6 +341,10 @@ async fn an_outage_is_waited_out_or_leaves_the_tasks_pending() {
             "task poison",
         ],
     );
+
+    // With no other task left, a request of the batch's own shows that the endpoint is up.
+    let ran = cli.run(&with(&["--retry-failed"])).await;
+    ran.exits(1, &["5 succeeded, 1 failed", "task poison"]);
 }
 
 #[tokio::test]
@@ -431,4 +435,29 @@ async fn a_budget_for_each_task_is_an_error_and_one_for_all_leaves_the_rest_pend
     run(&["--max-total-cost=2.6"])
         .await
         .exits(1, &["3 succeeded, 1 failed"]);
+}
+
+#[tokio::test]
+async fn what_only_one_task_suffers_from_does_not_stop_the_batch() {
+    let script = Script::always("ok").on("barred", [Response::error(403, "not this model")]);
+    let cli = Cli::new(script).await;
+    let barred = json!({"id": "barred", "prompt": "barred", "model": "deepseek-v4-pro"});
+    cli.write("tasks.jsonl", format!("{barred}\n{}", tasks(&["a"])));
+    let flags = [
+        "--jobs=1",
+        "--until=echo test_enospc FAILED; false",
+        "--max-stop-rounds=1",
+    ];
+    cli.run(&with(&flags)).await.exits(1, &["2 failed"]);
+
+    let before = cli.read("out.jsonl");
+    let ran = cli
+        .run(&with(&["--retry-failed", "--max-total-cost=0"]))
+        .await;
+    ran.exits(3, &["--max-total-cost"]);
+    assert_eq!(
+        cli.read("out.jsonl"),
+        before,
+        "what the errors cost is kept"
+    );
 }

@@ -95,3 +95,17 @@ async fn a_mistake_in_it_is_an_error_that_names_the_place() {
     let ran = cli.run(&["run", "--config=absent.toml", "Hi"]).await;
     ran.exits(2, &["absent.toml"]);
 }
+
+#[cfg(unix)]
+#[tokio::test]
+async fn it_is_hidden_where_it_is_a_link_into_the_agents_folder() {
+    let cli = Cli::new(Script::sequence([bash("cat dotfile plain"), "ok".into()])).await;
+    cli.write("dotfile", "# CANARY");
+    cli.write("plain", "in plain sight");
+    let own = cli.workspace().join(OWN);
+    std::fs::create_dir_all(own.parent().unwrap()).unwrap();
+    std::os::unix::fs::symlink(cli.workspace().join("dotfile"), own).unwrap();
+    cli.run(&["run", "Hi"]).await.ok();
+    let request = cli.model().last_request();
+    assert!(request.contains("in plain sight") && !request.contains("CANARY"));
+}

@@ -249,3 +249,33 @@ async fn the_guides_first_evaluation_prints_what_the_guide_shows() {
     );
     assert_has(&cli.read("report.html"), &["it said: tea for two!"]);
 }
+
+#[tokio::test]
+async fn a_copy_lacks_other_results_and_what_a_nested_repository_ignores() {
+    let cli = Cli::new(Script::always("ok")).await;
+    sh(
+        cli.workspace(),
+        "git init -q .; echo '{}' > data.jsonl; git init -q inner; cd inner; echo .env > .gitignore; touch .env
+         git add .; git commit -qm one; git commit -qm two --allow-empty",
+    );
+    cli.write("tasks.jsonl", tasks(&["a"]));
+    cli.run(&["batch", "tasks.jsonl", "--out=other.jsonl"])
+        .await
+        .ok();
+    let check = "--check=echo *.jsonl $(ls -A inner ~/made) $(git -C inner log --oneline | wc -l)";
+    let flags = [
+        "--copy",
+        "--ephemeral",
+        "--setup=mkdir ~/made; touch ~/made/by-setup",
+        check,
+    ];
+    Ran::from(batch(&cli, &flags)).await.ok();
+    let seen = lines(&cli)[0]["check"]["output"].to_string();
+    assert_has(&seen, &["\"data.jsonl ", "by-setup", ".gitignore", " 1\\n"]);
+    assert!(
+        !seen.contains("other.jsonl") && !seen.contains(".env"),
+        "{seen}"
+    );
+    let stored = cli.run(&["sessions", "list", "--json"]).await.ok();
+    assert_eq!(stored.stdout.lines().count(), 1, "only the first batch's");
+}

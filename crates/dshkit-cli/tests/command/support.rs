@@ -60,7 +60,6 @@ impl Cli {
         command
             .args(args)
             .envs(self.env())
-            .env("XDG_CONFIG_HOME", self.workspace().with_file_name("config"))
             .env_remove("CLICOLOR_FORCE");
         command.current_dir(self.workspace()).kill_on_drop(true);
         command

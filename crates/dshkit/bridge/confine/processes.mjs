@@ -30,9 +30,10 @@ const lines = new WeakMap();
  * @param {Confined} confined
  * @param {PermissionMode} mode
  * @param {AbortSignal} [signal]
+ * @param {string[]} [searched]
  */
-async function askForLine({ wire }, confined, mode, signal) {
-  const params = { sessionId: confined.agent?.id ?? "", mode };
+async function askForLine({ wire }, confined, mode, signal, searched = []) {
+  const params = { sessionId: confined.agent?.id ?? "", mode, searched };
   const answer = await wire.request("bridge/command-line", params, signal);
   confined.view = new View(answer.table);
   return "line" in answer ? answer.line : answer;
@@ -47,17 +48,17 @@ export async function prepareSearch(bridge, call) {
   const confined = current(bridge);
   if (!confined || !SEARCHES.includes(call.execution.name)) return;
   if (modeOf(bridge, confined) === FULL_ACCESS) return;
-  const line = await askForLine(bridge, confined, READ_ONLY, call.execution.signal);
+  const { agent, arguments: input, signal } = call.execution;
+  const cwd = await bridge.ctx.get("workingDirectory").ensure(agent);
+  const path = String(/** @type {any} */ (input)?.path ?? ".");
+  const full = isAbsolute(path) ? path : `${cwd}${sep}${path}`;
+  const line = await askForLine(bridge, confined, READ_ONLY, signal, [cwd, full]);
   if ("argv" in line) {
     call.search = line;
     return;
   }
   // Without a sandbox no command runs, so no link can be made, and ripgrep follows none that exists.
-  const { agent, arguments: input } = call.execution;
-  const cwd = await bridge.ctx.get("workingDirectory").ensure(agent);
-  const path = String(/** @type {any} */ (input)?.path ?? ".");
   const { view = new View({}) } = confined;
-  const full = isAbsolute(path) ? path : `${cwd}${sep}${path}`;
   const onHost = existsSync(full) && realpathSync.native(full);
   if (!onHost || view.locate(onHost)?.host !== onHost)
     throw new Error(`cannot search "${full}": not found`);

@@ -45,7 +45,7 @@ export function confinementOf(bridge, agent) {
  * @param {Bridge} bridge
  */
 export function current(bridge) {
-  const agent = bridge.ctx.agents.currentInitiator();
+  const agent = bridge.agentAtWork();
   return agent ? confinementOf(bridge, agent) : requested.getStore();
 }
 
@@ -53,9 +53,9 @@ export function current(bridge) {
  * The tool call at work. A subagent that a call started is no part of it.
  * @param {Bridge} bridge
  */
-export function currentCall({ ctx }) {
+export function currentCall({ agentAtWork }) {
   const call = calls.getStore();
-  return call?.running && call.execution.agent === ctx.agents.currentInitiator() ? call : undefined;
+  return call?.running && call.execution.agent === agentAtWork() ? call : undefined;
 }
 
 /**
@@ -67,6 +67,10 @@ export function currentCall({ ctx }) {
 export function modeOf(bridge, confined) {
   const session = confined?.agent?.session;
   if (!session) return READ_ONLY;
-  const standing = () => bridge.ctx.get("sandboxPolicy")?.resolve({ session }).mode;
-  return currentCall(bridge)?.approvedMode ?? standing() ?? "workspace-write";
+  // Each file access asks, and only a new entry in the log can change the answer.
+  if (!confined.standing || confined.standing.seq !== session.seq) {
+    const mode = bridge.ctx.get("sandboxPolicy")?.resolve({ session }).mode ?? "workspace-write";
+    confined.standing = { mode, seq: session.seq };
+  }
+  return currentCall(bridge)?.approvedMode ?? confined.standing.mode;
 }

@@ -10,6 +10,8 @@ export interface Confined {
   /** The root. */
   agent?: Agent;
   view?: View;
+  /** The root's permission mode, as of this position in its log. */
+  standing?: { mode: PermissionMode; seq: number };
   /** Whether its log had a permission mode before it was opened. */
   hasStoredMode?: boolean;
   /** If set, instructions and skills come from these paths alone. */

@@ -55,7 +55,8 @@ impl Admission<'_> {
         }))
     }
 
-    /// The reply to that prompt always differs, since the log has an error for the waiting call.
+    /// Whether the log matches the request up to its last prompt. The reply to that always differs,
+    /// since the log has an error for the waiting call.
     fn agrees_up_to_last_prompt(&self, log: &[LoggedMessage]) -> Result<bool> {
         let plan = align(log, &history::seed(self.request)?.messages, Keep::Prefix);
         let last_prompt = log.iter().rfind(|entry| entry.message.role() == "user");

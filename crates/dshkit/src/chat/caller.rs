@@ -18,6 +18,8 @@ use crate::{
     ApprovalRequest, Decision, SessionBuilder, Tool, ToolContext, ToolOutput, ToolUse, Verdict,
 };
 
+/// The runtime puts this into the id of each call that a script makes.
+const BY_SCRIPT: &str = ":ptc:";
 const NOBODY_THERE: &str = "The user is not here to answer this call. Do not try it again now.";
 
 /// A tool call that cannot go on without the caller, who answers in a later request.
@@ -126,7 +128,8 @@ impl Caller {
     async fn before_tool(&self, call: ToolUse) -> Decision {
         // The caller runs its own tools as soon as it sees the calls, which is before the runtime
         // asks this hook. So the turn has put those to the hook already.
-        let was_judged = call.subagent_id.is_none() && lock(&self.0).tools.contains(&call.name);
+        let is_in_message = call.subagent_id.is_none() && !call.id.contains(BY_SCRIPT);
+        let was_judged = is_in_message && lock(&self.0).tools.contains(&call.name);
         match self.hooks().before_tool {
             Some(hook) if !was_judged => hook(call).await,
             _ => Decision::Allow,

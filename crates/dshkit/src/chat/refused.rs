@@ -8,11 +8,12 @@ use std::path::{Path, PathBuf};
 
 use sha2::{Digest, Sha256};
 
+use super::history;
 use super::part::Warning;
 use super::request::ChatRequest;
 use super::transcript::fingerprint;
-use super::{history, stamp};
 use crate::Message;
+use crate::digest::short_digest;
 
 const LEFT_OUT: &str = "A message that the endpoint's content filter had refused was left out.";
 
@@ -46,7 +47,7 @@ impl Refusals {
     /// With the reply in the digest, the same words are spared where they did get an answer.
     fn path(&self, prompt: &Prompt, reply: &str) -> PathBuf {
         let digest = prompt.0.clone().chain_update(reply.trim()).finalize();
-        self.0.join(stamp::short_digest(&digest, 16))
+        self.0.join(short_digest(digest, 16))
     }
 
     /// `reply` is the text that had gone out, which the caller may keep or drop.

@@ -2,10 +2,10 @@
 //!
 //! Callers store stamps, so version 1 must be read by every later release.
 
-use sha2::{Digest, Sha256};
 use uuid::Uuid;
 
 use crate::Settings;
+use crate::digest::short_digest;
 
 const VERSION: &str = "1.";
 const PREFIX: &str = "chat-";
@@ -35,7 +35,7 @@ pub(super) fn session_of(stamp: &str, settings: &Settings) -> Option<String> {
 fn session_id(nonce: Uuid, settings: &Settings) -> String {
     let cwd = settings.cwd.as_ref().map(|cwd| cwd.to_string_lossy());
     let rights = serde_json::json!([cwd, settings.permission]).to_string();
-    let check = short_digest(&[nonce.as_bytes(), rights.as_bytes()].concat(), 8);
+    let check = short_digest([nonce.as_bytes(), rights.as_bytes()].concat(), 8);
     format!("{PREFIX}{}-{check}", nonce.simple())
 }
 
@@ -43,12 +43,6 @@ fn session_id(nonce: Uuid, settings: &Settings) -> String {
 pub(super) fn named_session_id(conversation_id: &str) -> String {
     let digest = short_digest(conversation_id.as_bytes(), 16);
     format!("conversation-{digest}")
-}
-
-/// The first `len` bytes of the SHA-256 of `data`, in hex.
-pub(super) fn short_digest(data: &[u8], len: usize) -> String {
-    let digest = Sha256::digest(data);
-    digest[..len].iter().map(|it| format!("{it:02x}")).collect()
 }
 
 #[cfg(test)]

@@ -4,7 +4,7 @@
 //! Their ids mark them, so that they are never replayed as the agent's own, and so that an answer
 //! for one agent's call cannot fit another agent's call with the same id.
 
-use super::stamp::short_digest;
+use crate::digest::short_digest;
 
 const PREFIX: &str = "dsh-sub-";
 

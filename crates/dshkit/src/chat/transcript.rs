@@ -11,7 +11,8 @@ use sha2::{Digest, Sha256};
 
 use super::part::Part;
 use super::request::ChatRequest;
-use super::{history, stamp, subagent};
+use super::{history, subagent};
+use crate::digest::short_digest;
 use crate::{ContentBlock, Message, OUTPUT_TOOL};
 
 pub(super) type Fingerprint = [u8; 32];
@@ -320,7 +321,7 @@ pub(super) fn render(content: &[ContentBlock]) -> String {
 
 /// An upload has the same fingerprint as its stored form, which the runtime names by its digest.
 pub(super) fn fingerprint(block: &ContentBlock) -> Fingerprint {
-    let uploaded = |data| format!("sha256:{}", stamp::short_digest(data, 32));
+    let uploaded = |data| format!("sha256:{}", short_digest(data, 32));
     let of = |kind: &str, id: &str| Sha256::new().chain_update(kind).chain_update(id).finalize();
     match block {
         ContentBlock::Text { text } => of("text:", text),

@@ -8,7 +8,7 @@ use std::{fs, io};
 
 use super::machine::children;
 use super::table::CAN_MOVE;
-use crate::runtime::create_private;
+use crate::files::create_private;
 
 pub(super) const UPLOADS: &str = "attachments";
 /// In a session's private folder: the names of those ancestors' folders, oldest first.

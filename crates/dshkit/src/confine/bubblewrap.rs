@@ -1,5 +1,6 @@
 //! Enforces a table on Linux, with bubblewrap.
 
+use std::borrow::Cow;
 use std::fs::File;
 use std::io::{BufRead, BufReader};
 use std::os::fd::AsRawFd;
@@ -67,14 +68,21 @@ impl Sandbox {
     pub(super) fn command_line(&mut self, enforced: Enforced) -> CommandLine {
         let mut argv = Vec::new();
         let mut own = self.bubblewrap.start();
-        if !enforced.network {
+        let mut table = Cow::Borrowed(enforced.table);
+        if let Some(needed) = &enforced.search_needs {
+            // Most of a sandbox's cost is its mounts. Ripgrep needs few, opens no socket, and
+            // leaves no process that another would have to collect.
+            table = Cow::Owned(table.part_for(needed));
+            own.push("--as-pid-1".into());
+        } else if !enforced.network {
             match self.loopback() {
                 Some(loopback) => argv.clone_from(&loopback.enter),
                 None => own.push("--unshare-net".into()),
             }
         }
         argv.extend(own);
-        add_mounts(&mut argv, enforced.table, enforced.writes);
+        let is_search = enforced.search_needs.is_some();
+        add_mounts(&mut argv, &table, enforced.writes, is_search);
         // Only these go on the command line, where the machine's other users can read them.
         let (for_loader, env): (Variables, Variables) = enforced
             .variables
@@ -91,7 +99,7 @@ impl Sandbox {
     }
 }
 
-fn add_mounts(argv: &mut Vec<String>, table: &Table, writes: bool) {
+fn add_mounts(argv: &mut Vec<String>, table: &Table, writes: bool, is_search: bool) {
     let mut add = |option: &str, paths: &[&Path]| {
         argv.push(option.into());
         argv.extend(paths.iter().map(|path| path.to_string_lossy().into_owned()));
@@ -108,7 +116,9 @@ fn add_mounts(argv: &mut Vec<String>, table: &Table, writes: bool) {
             &[root, root],
         );
     }
-    add("--dev", &[dev]);
+    if !is_search || whole_machine.is_some() {
+        add("--dev", &[dev]);
+    }
     add("--proc", &[proc]);
     // These are sealed last, since other entries may have to be mounted within them.
     let mut emptied = Vec::from_iter(whole_machine.is_none().then_some(root));
@@ -129,7 +139,11 @@ fn add_mounts(argv: &mut Vec<String>, table: &Table, writes: bool) {
                 add("--tmpfs", &[path]);
                 emptied.push(path);
             }
-            Access::Hidden if path.exists() => add("--ro-bind", &["/dev/null".as_ref(), path]),
+            Access::Hidden if path.exists() => {
+                // One file that cannot be opened would fail a whole search, so there it is empty.
+                let option = if is_search { "--dev-bind" } else { "--ro-bind" };
+                add(option, &["/dev/null".as_ref(), path]);
+            }
             Access::Hidden => {}
             Access::Private => add("--bind", &both),
             Access::Write if writes && path.starts_with(dev) => add("--dev-bind-try", &both),

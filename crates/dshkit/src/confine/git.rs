@@ -12,6 +12,7 @@ use super::machine::{children, name_of};
 use super::mirrors::without_logins;
 use super::table::{Access, real_path};
 use super::variables::Variables;
+use crate::git_config;
 
 pub(super) const GUARDED: &str = "git's hooks and settings, which the host runs later";
 const REPOSITORY: &str = "the folder's repository";
@@ -52,7 +53,11 @@ pub(super) fn entries(folder: &Path, ceiling: Option<&Path>) -> Entries {
     let hooks =
         setting(&common, "hookspath").map(|path| top.join(path).components().collect::<PathBuf>());
     if let Some(hooks) = hooks.filter(|hooks| hooks.starts_with(folder) && hooks != folder) {
-        guard(&hooks, &mut entries);
+        // Husky's hooks in `_` only call those in the folder above.
+        let above = hooks
+            .parent()
+            .filter(|above| name_of(&hooks) == "_" && *above != folder);
+        guard(above.unwrap_or(&hooks), &mut entries);
     }
     entries.push((common.clone(), Access::Write, REPOSITORY));
     guard_repository(&common, &mut entries);
@@ -126,10 +131,7 @@ fn is_repository(folder: &Path) -> bool {
 }
 
 fn setting(repository: &Path, name: &str) -> Option<String> {
-    let config = read(&repository.join("config"))?;
-    let mut pairs = config.lines().filter_map(|line| line.split_once('='));
-    let (_, value) = pairs.rfind(|(key, _)| key.trim().eq_ignore_ascii_case(name))?;
-    Some(value.trim().trim_matches('"').into())
+    git_config::setting(&read(&repository.join("config"))?, name)
 }
 
 /// Reads a file that an agent may have made a link, a pipe, or huge.

@@ -88,10 +88,10 @@ impl Machine {
         let inherited = env::vars_os().filter_map(|(name, value)| {
             Some((name.into_string().ok()?, value.into_string().ok()?))
         });
-        let inherited: Variables = inherited.collect();
-        let home = config.resolve_dsh_home(&inherited.clone().into_iter().collect());
-        let given: Variables = config.env.clone().into_iter().flatten().collect();
-        let environment: BTreeMap<_, _> = inherited.into_iter().chain(given.clone()).collect();
+        let home = config.home();
+        let mut given: Variables = config.env.clone().into_iter().flatten().collect();
+        let environment: BTreeMap<_, _> = inherited.chain(given.clone()).collect();
+        given.retain(|name, _| !config.inherited_names.contains(name));
         let user_home = (environment.get("HOME").map(PathBuf::from))
             .or_else(env::home_dir)
             .unwrap_or_else(|| "/nonexistent".into());

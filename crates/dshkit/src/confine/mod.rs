@@ -39,7 +39,7 @@ pub(crate) use self::service::Confiner;
 #[cfg(test)]
 pub(crate) use self::service::methods;
 pub use self::shell::{Shell, ShellOutput};
-use self::table::{Access, Table};
+use self::table::{Access, Route, Table};
 use self::variables::Variables;
 use crate::background::lock;
 use crate::error::{Error, Result};
@@ -80,6 +80,9 @@ struct Enforced<'a> {
     network: bool,
     /// False in the `read-only` mode.
     writes: bool,
+    /// For a search, the paths that it needs of the table.
+    #[cfg_attr(not(target_os = "linux"), expect(dead_code))]
+    search_needs: Option<Vec<PathBuf>>,
 }
 
 /// A confined command is `argv`, then `folder_option` and its folder, then `--` and the command.
@@ -174,13 +177,13 @@ impl Inner {
 
     /// Looks on `PATH` for a program that the host will run, and so passes over what an agent can write.
     fn find_program(&self, name: &str, grants: &Grants) -> Option<PathBuf> {
+        let is_agents = |path: &Path| self.reach.is_agents(path, &self.machine, grants);
         let is_safe = |program: &PathBuf| {
-            let is_agents = |path: &Path| self.reach.is_agents(path, &self.machine, grants);
-            // Whoever grants the system's own folders has no safer place left.
-            let is_ours = |real: PathBuf| {
-                real.starts_with("/usr") || !is_agents(&real) && !is_agents(program)
-            };
-            table::real_path(program).is_ok_and(is_ours)
+            Route::to(program).is_ok_and(|Route { links, real }| {
+                let mut stops = links.iter().map(|(link, _)| link).chain([&real]);
+                // Whoever grants the system's own folder has no safer place left.
+                stops.all(|stop| !is_agents(stop) || stop == "/bin" || stop.starts_with("/usr/bin"))
+            })
         };
         let path = std::env::join_paths(self.machine.path_folders()).ok()?;
         let found = which::which_in_all(name, Some(path), "/")
@@ -256,8 +259,14 @@ impl Inner {
         work(sandbox)
     }
 
-    /// Gets ready for one command. It blocks, for some milliseconds the first time.
-    fn command_line(&self, grants: &Grants, mode: PermissionMode) -> Result<(Table, CommandLine)> {
+    /// Gets ready for one command, or for a search of the `searched` paths. It blocks, for some
+    /// milliseconds the first time.
+    fn command_line(
+        &self,
+        grants: &Grants,
+        mode: PermissionMode,
+        searched: &[PathBuf],
+    ) -> Result<(Table, CommandLine)> {
         self.with_sandbox(|sandbox| {
             let prepare_packages = || {
                 self.packages()
@@ -269,11 +278,14 @@ impl Inner {
             }
             let (table, tmp) = self.table(grants);
             mount_points::prepare(&table)?;
+            let home = self.private.path("home");
             let line = sandbox.command_line(Enforced {
                 table: &table,
                 variables: self.variables(grants, &tmp),
                 network: grants.network,
                 writes: mode != PermissionMode::ReadOnly,
+                search_needs: (!searched.is_empty())
+                    .then(|| self.reach.needed_to_search(searched, &home)),
             });
             Ok((table, line))
         })

@@ -9,7 +9,7 @@ use std::{fs, io};
 use super::private::link;
 use super::reach::OURS;
 use super::table::{Access, Table, real_path};
-use crate::runtime::create_private;
+use crate::files::create_private;
 
 pub(super) fn prepare(table: &Table) -> io::Result<()> {
     for (path, entry) in table.entries() {

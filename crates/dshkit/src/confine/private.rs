@@ -15,7 +15,7 @@ use std::path::{Path, PathBuf};
 use super::ancestors::{self, UPLOADS};
 use super::machine::{children, real_if_made};
 use super::table::{Access, CAN_MOVE, Table};
-use crate::runtime::create_private;
+use crate::files::{create_private, remove};
 
 const SCRATCH: &str = "private to the session";
 
@@ -42,7 +42,7 @@ impl Private {
         one_at_a_time.lock()?;
         for other in children(parent) {
             if File::open(other.join("lock")).is_ok_and(|lock| lock.try_lock().is_ok()) {
-                remove(&other);
+                let _ = remove(&other);
             }
         }
         let folder = tempfile::tempdir_in(parent)?.keep();
@@ -106,7 +106,7 @@ impl Private {
     pub(super) fn clear(&self) {
         // `tools` goes first, since it holds the mark that the others are there.
         for name in ["tools", "tmp", "home"] {
-            remove(&self.path(name));
+            let _ = remove(&self.path(name));
         }
     }
 }
@@ -114,23 +114,8 @@ impl Private {
 impl Drop for Private {
     fn drop(&mut self) {
         if self.scratch_lock.take().is_some() {
-            remove(&self.folder);
+            let _ = remove(&self.folder);
         }
-    }
-}
-
-fn remove(folder: &Path) {
-    /// Go, for one, leaves folders that cannot be written to.
-    fn unlock(folder: &Path) {
-        #[cfg(unix)]
-        let _ = fs::set_permissions(folder, std::os::unix::fs::PermissionsExt::from_mode(0o700));
-        children(folder)
-            .filter(|inner| !inner.is_symlink() && inner.is_dir())
-            .for_each(|inner| unlock(&inner));
-    }
-    if fs::remove_dir_all(folder).is_err() {
-        unlock(folder);
-        let _ = fs::remove_dir_all(folder);
     }
 }
 

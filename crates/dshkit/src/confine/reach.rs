@@ -6,7 +6,7 @@ use super::git;
 use super::machine::{Machine, TOOLCHAIN, name_of};
 use super::packages::Packages;
 use super::private::Private;
-use super::table::{Access, Route, Table};
+use super::table::{Access, Route, Table, real_path};
 use super::variables::Variables;
 use crate::error::{Error, Result};
 use crate::settings::{Settings, Skill};
@@ -75,7 +75,7 @@ impl Grants {
                 "cannot pass the variable {name:?}: {problem}"
             )));
         }
-        self.network |= settings.network == Some(true);
+        self.network = settings.network.unwrap_or(self.network);
         Ok(self)
     }
 }
@@ -159,6 +159,27 @@ impl Reach {
             }
         }
         Ok(())
+    }
+
+    /// The paths that ripgrep needs to search `paths`. Within the session's folder those are the
+    /// folder, the program with its libraries, and the rules for what git ignores.
+    pub(super) fn needed_to_search(&self, paths: &[PathBuf], home: &Path) -> Vec<PathBuf> {
+        let folder = &self.folder.real;
+        let stays_inside = |path: &PathBuf| {
+            path.starts_with(folder) && real_path(path).is_ok_and(|real| real.starts_with(folder))
+        };
+        if !paths.iter().all(stays_inside) {
+            return vec!["/".into()];
+        }
+        let libraries = ["/lib", "/lib64", "/usr/lib", "/usr/lib64", "/nix/store"].map(Path::new);
+        let repository = self.repository.iter().map(|(path, ..)| &**path);
+        let runtime = self.runtime.iter().map(|route| &*route.real);
+        let needed = [&**folder, home].into_iter().chain(libraries);
+        needed
+            .chain(repository)
+            .chain(runtime)
+            .map(Into::into)
+            .collect()
     }
 
     /// The table, and the path of the temporary folder in it.

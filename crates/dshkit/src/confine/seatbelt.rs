@@ -100,6 +100,7 @@ mod tests {
         table.set("/w\")(allow default)".as_ref(), Access::Write, "");
         for (writes, network) in [(true, false), (false, true)] {
             let enforced = Enforced {
+                search_needs: None,
                 table: &table,
                 variables: Default::default(),
                 network,

@@ -50,6 +50,8 @@ host_requests! {
     "bridge/command-line": AskCommandLine {
         #[expect(dead_code)] session_id: String,
         mode: PermissionMode,
+        /// For a search, the folder that it starts in and the path that it looks at.
+        searched: Vec<PathBuf>,
     } -> Prepared;
 
     /// The result is null if confinement is not the cause.
@@ -192,9 +194,12 @@ impl Confiner {
         Ok(answer)
     }
 
-    fn command_line(&self, AskCommandLine { mode, .. }: AskCommandLine) -> Result<Prepared> {
+    fn command_line(
+        &self,
+        AskCommandLine { mode, searched, .. }: AskCommandLine,
+    ) -> Result<Prepared> {
         let inner = self.opened()?;
-        match inner.command_line(&inner.grants, mode) {
+        match inner.command_line(&inner.grants, mode, &searched) {
             Err(Error::Unsupported(unavailable)) => {
                 let (table, _) = inner.table(&inner.grants);
                 Ok(Prepared::Unavailable { table, unavailable })

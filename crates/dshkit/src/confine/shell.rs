@@ -81,7 +81,7 @@ impl Shell {
         self
     }
 
-    /// Gives this command the host's network, even if the session has none.
+    /// Whether this command has the host's network. Default: as the session has.
     pub fn network(mut self, granted: bool) -> Self {
         self.extra.network = Some(granted);
         self
@@ -116,7 +116,7 @@ impl Shell {
                 .envs(inner.unconfined_variables())
                 .envs(grants.variables);
         } else {
-            let (_, line) = inner.command_line(&grants, *mode)?;
+            let (_, line) = inner.command_line(&grants, *mode, &[])?;
             command = Command::new(&line.argv[0]);
             command.args(&line.argv[1..]).env_clear().envs(line.env);
             match line.folder_option {

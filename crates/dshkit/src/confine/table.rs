@@ -167,6 +167,22 @@ impl Table {
         self.set(&route.real, access, reason);
     }
 
+    /// The part that concerns `needed`. It never shows more than the whole, since an entry that
+    /// covers up some of the host's files stays for as long as those are shown.
+    #[cfg(target_os = "linux")]
+    pub(super) fn part_for(&self, needed: &[PathBuf]) -> Self {
+        let mut part = Self::default();
+        for (path, entry) in &self.0 {
+            let covers_host = (part.around(path))
+                .is_some_and(|(top, outer)| outer.source == top && outer.access != Access::Hidden);
+            let is_needed = (needed.iter()).any(|it| it.starts_with(path) || path.starts_with(it));
+            if covers_host || is_needed || entry.access == Access::Link {
+                part.0.insert(path.clone(), entry.clone());
+            }
+        }
+        part
+    }
+
     /// Drops the entries that change nothing, and adds those that keep the others in place.
     pub(super) fn settle(self) -> Self {
         let mut settled = Self::default();

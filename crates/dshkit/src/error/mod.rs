@@ -114,8 +114,9 @@ pub enum Error {
         /// The setting that changes the limit.
         setting: &'static str,
     },
-    /// Another process, or another handle with its own settings, holds the session with this id.
-    #[error("session {0:?} is busy: it is open elsewhere")]
+    /// Another process, or another handle with its own settings, holds the session with this id. Or it
+    /// is in a turn.
+    #[error("session {0:?} is busy: it is open elsewhere, or in a turn")]
     SessionBusy(String),
     /// No stored session has this id.
     #[error("session {0:?} was not found")]

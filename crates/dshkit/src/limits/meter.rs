@@ -88,6 +88,10 @@ impl SessionMeter {
         })
     }
 
+    pub(crate) fn shared_budget(&self) -> Option<SharedBudget> {
+        lock(&self.state).shared.clone()
+    }
+
     /// Reads what the session has spent. One that has spent nothing starts from what `source` has.
     pub(crate) fn open(&self, settings: Settings, source: Option<&Record>) -> Result<()> {
         let mut spent = self.ledger.total()?;

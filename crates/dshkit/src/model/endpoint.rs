@@ -5,6 +5,7 @@ use serde::Deserialize;
 use sha2::{Digest, Sha256};
 
 use super::key::HarnessKey;
+use crate::digest::hex;
 use crate::error::Failure;
 use crate::protocol::bridge::Route;
 use crate::runtime::KEY_VARIABLE;
@@ -61,14 +62,10 @@ impl Endpoint {
     pub(super) fn route(&self, harness: &HarnessKey) -> Route {
         let mut hash = Sha256::new_with_prefix(self.base_url.as_deref().unwrap_or_default());
         hash.update(self.key(harness, None).as_ref().map_or("", ApiKey::reveal));
-        let digest = hash.finalize();
         Route {
             api: self.api,
             context_window: self.context_window,
-            account: digest[..8]
-                .iter()
-                .map(|byte| format!("{byte:02x}"))
-                .collect(),
+            account: hex(&hash.finalize()[..8]),
         }
     }
 

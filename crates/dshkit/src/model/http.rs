@@ -69,8 +69,7 @@ impl Clients {
         } else {
             let build = async || {
                 let network = self.network.clone();
-                let built = tokio::task::spawn_blocking(move || network.client()).await;
-                built.map_err(|error| error.to_string())?
+                crate::background::unblock(move || network.client()).await
             };
             self.remote.get_or_try_init(build).await
         };

@@ -63,7 +63,10 @@ fn in_dotenv(folder: &Path) -> Option<ApiKey> {
 /// The variables of a folder's `.env` file.
 pub(super) fn dotenv(folder: &Path) -> HashMap<String, String> {
     let text = read(&folder.join(".env")).unwrap_or_default();
-    dotenvy::from_read_iter(text.as_bytes()).flatten().collect()
+    crate::settings::dotenv::pairs(&text)
+        .into_iter()
+        .flatten()
+        .collect()
 }
 
 #[cfg(test)]
@@ -92,6 +95,8 @@ mod tests {
                 "NAME=two words\nexport DEEPSEEK_API_KEY=\"k\" # mine\n",
                 Some("k"),
             ),
+            (".env", "DEEPSEEK_API_KEY=k$HOME$x", Some("k$HOME$x")),
+            (".env", r#"DEEPSEEK_API_KEY="k${x}\$""#, Some("k${x}$")),
             (".env", "# DEEPSEEK_API_KEY=k\nDEEPSEEK_API_KEY=\n", None),
         ] {
             let home = tempfile::tempdir().unwrap();

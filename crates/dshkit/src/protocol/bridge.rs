@@ -173,6 +173,9 @@ requests! {
 
     quick "bridge/tools": BuiltinTools { session_id: String } -> Vec<String>;
 
+    /// The profile's tools, whether or not a session's lists leave them.
+    quick "bridge/profile-tools": ProfileTools {} -> Vec<String>;
+
     slow "bridge/compact": Compact { session_id: String } -> Compacted;
 
     quick "bridge/outline": Outline { session_id: String } -> Vec<LoggedMessage>;

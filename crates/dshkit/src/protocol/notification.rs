@@ -135,8 +135,8 @@ pub(super) fn malformed(what: &str, error: serde_json::Error) -> Error {
 /// A notification as the runtime sent it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Notification {
-    /// `session.event`, `session.status`, `subagent.started`, `subagent.finished`, `bridge.delta`,
-    /// `bridge.usage`, `bridge.error`, or one that a newer runtime adds.
+    /// `session.event`, `session.status`, `subagent.started`, `subagent.finished`, one of the
+    /// bridge's own `bridge.*`, or one that a newer runtime adds.
     pub method: String,
     /// The parameters.
     pub payload: Map<String, Value>,

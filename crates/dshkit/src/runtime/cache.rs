@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use etcetera::BaseStrategy;
 
 use super::Config;
+use crate::files::create_private;
 use crate::{Error, Result};
 
 const VARIABLE: &str = "DSHKIT_CACHE_DIR";
@@ -62,14 +63,6 @@ pub(super) fn write(path: &Path, content: &str) -> Result<()> {
         Err(error) if !is_current() => Err(unusable(path, &error)),
         _ => Ok(()),
     }
-}
-
-/// Creates a folder and its missing parents, for this user alone.
-pub(crate) fn create_private(folder: &Path) -> io::Result<()> {
-    let mut builder = fs::DirBuilder::new();
-    #[cfg(unix)]
-    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
-    builder.recursive(true).create(folder)
 }
 
 /// Checks that no other user can change `folder`, or swap it for another within `root`.

@@ -71,6 +71,9 @@ pub struct Config {
     /// Files and folders of the host's, such as its settings, that no confined session sees even
     /// where its folder holds them.
     pub hidden_paths: Vec<PathBuf>,
+    /// The names in `env` that a Node worker has inherited, and so nobody chose to give to commands.
+    #[doc(hidden)]
+    pub inherited_names: Vec<String>,
     /// Bounds on memory.
     pub limits: Limits,
 }
@@ -98,6 +101,7 @@ impl Default for Config {
             bridge: true,
             share_diagnostics: false,
             hidden_paths: Vec::new(),
+            inherited_names: Vec::new(),
             limits: Limits::default(),
         }
     }
@@ -110,18 +114,26 @@ impl Config {
     /// `parent_env`, and `~/.dsh`. Blank values count as unset. The result is absolute, with a
     /// leading `~` expanded. Nothing is created.
     pub fn resolve_dsh_home(&self, parent_env: &HashMap<String, String>) -> PathBuf {
-        let inherited = |name| parent_env.get(name).map(String::as_str).filter(has_text);
-        let chosen = (self.dsh_home.as_deref())
-            .filter(|path| !path.to_string_lossy().trim().is_empty())
-            .or(self.own_var("DSH_HOME").map(Path::new))
-            .or(inherited("DSH_HOME").map(Path::new))
-            .unwrap_or(Path::new("~/.dsh"));
+        self.home_given(|name| parent_env.get(name).map(Into::into))
+    }
+
+    /// [`resolve_dsh_home`](Self::resolve_dsh_home) for this process's environment.
+    pub fn home(&self) -> PathBuf {
+        self.home_given(|name| std::env::var_os(name).map(Into::into))
+    }
+
+    fn home_given(&self, variable: impl Fn(&str) -> Option<PathBuf>) -> PathBuf {
+        let is_set = |path: &PathBuf| !path.to_string_lossy().trim().is_empty();
+        let inherited = |name| variable(name).filter(is_set);
+        let chosen = (self.dsh_home.clone().filter(is_set))
+            .or(self.own_var("DSH_HOME").map(Into::into))
+            .or(inherited("DSH_HOME"))
+            .unwrap_or("~/.dsh".into());
         let user_home = inherited(if cfg!(windows) { "USERPROFILE" } else { "HOME" })
-            .map(PathBuf::from)
             .or_else(std::env::home_dir);
         match (chosen.strip_prefix("~"), user_home) {
             (Ok(rest), Some(user_home)) => normalize(&user_home.join(rest)),
-            _ => normalize(chosen),
+            _ => normalize(&chosen),
         }
     }
 

@@ -116,8 +116,7 @@ async fn ensure_installed(cache: Cache, report: &impl Fn(InstallStep)) -> Result
         let unpacked = download(build, staging.path(), report).await?;
         report(InstallStep::Finishing);
         let target = target.clone();
-        let publish = tokio::task::spawn_blocking(move || publish(build, &unpacked, &target));
-        publish.await.map_err(io::Error::from)??;
+        crate::background::unblock(move || publish(build, &unpacked, &target)).await?;
     }
     (build.complete_in(&target))
         .ok_or_else(|| Error::Install(format!("{} is incomplete", target.display())))

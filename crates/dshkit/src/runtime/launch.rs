@@ -5,10 +5,11 @@ use std::ffi::OsString;
 use std::path::{Component, Path, PathBuf};
 use std::{fmt, fs, io};
 
-use super::cache::{self, Cache};
+use super::cache::Cache;
 use super::patches::Patches;
 use super::secrets::{Secrets, hidden_values};
 use super::{Config, find};
+use crate::files::create_private;
 use crate::{Error, Result};
 
 /// Settings that the runtime no longer has. They never reach it.
@@ -170,12 +171,9 @@ fn text_of(path: &Path) -> Result<&str> {
 }
 
 fn create_home(config: &Config) -> Result<PathBuf> {
-    let mut inherited = HashMap::new();
-    if let Some(home) = std::env::var_os("DSH_HOME") {
-        inherited.insert("DSH_HOME".into(), text_of(home.as_ref())?.into());
-    }
-    let home = config.resolve_dsh_home(&inherited);
-    cache::create_private(&home).map_err(|error| {
+    let home = config.home();
+    text_of(&home)?;
+    create_private(&home).map_err(|error| {
         let message = format!("cannot create the dsh home {}: {error}", home.display());
         io::Error::new(error.kind(), message)
     })?;
@@ -258,6 +256,10 @@ fn node_options(config: &Config, preload: &Path) -> Result<String> {
         _ => "--max-semi-space-size=16 ",
     };
     let quoted = text_of(preload)?.replace('\\', r"\\").replace('"', "\\\"");
-    let theirs = config.own_var(NODE_OPTIONS).unwrap_or_default();
+    let is_given = !config
+        .inherited_names
+        .iter()
+        .any(|name| name == NODE_OPTIONS);
+    let theirs = (config.own_var(NODE_OPTIONS).filter(|_| is_given)).unwrap_or_default();
     Ok(format!("{heap}--require \"{quoted}\" {theirs}"))
 }

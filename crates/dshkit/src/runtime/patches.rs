@@ -7,6 +7,7 @@ use sha2::{Digest, Sha256};
 
 use super::cache::{self, Cache};
 use crate::Result;
+use crate::digest::hex;
 
 /// The name and text of each file in the crate's `bridge` folder. `build.rs` makes the list.
 const FILES: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/bridge_files.rs"));
@@ -18,11 +19,7 @@ static FINGERPRINT: LazyLock<String> = LazyLock::new(|| {
         hash.update(name);
         hash.update(content);
     }
-    let digest = hash.finalize();
-    digest[..8]
-        .iter()
-        .map(|byte| format!("{byte:02x}"))
-        .collect()
+    hex(&hash.finalize()[..8])
 });
 
 /// dshkit's patches, in the cache.

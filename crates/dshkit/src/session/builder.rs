@@ -17,6 +17,7 @@ use crate::host::{
 };
 use crate::protocol::bridge::Origin;
 use crate::protocol::{Message, check_history};
+use crate::runtime::existing_folder;
 use crate::settings::{ApprovalPolicy, McpServer, Price, Settings};
 
 /// The settings of a session. What is left unset comes from the [`Config`](crate::Config).
@@ -53,12 +54,19 @@ impl Session {
         self.bridged("forking").await?;
         let state = &self.state;
         let mut builder = SessionBuilder::new(state.context.clone(), self.registry.clone());
+        // The log says whether a plan is still awaited, or has been approved since.
+        let unplanned = |settings: &Settings| Settings {
+            plan: None,
+            ..settings.clone()
+        };
         builder.blueprint = Blueprint {
-            settings: lock(&state.given).clone(),
-            defaults: state.defaults.clone(),
+            settings: unplanned(&lock(&state.given)),
+            defaults: unplanned(&state.defaults),
             tools: lock(&state.tools).clone(),
             handlers: state.host.handlers.clone(),
-            ..Blueprint::default()
+            shared_budget: state.meter.shared_budget(),
+            spending_from: None,
+            for_chat: Default::default(),
         };
         builder.fork_of(self.id()).open().await
     }
@@ -283,34 +291,16 @@ impl SessionBuilder {
         settings.clone().over(defaults).check()?;
         check_tools(tools, &[])?;
         if let Some(folder) = &mut settings.cwd {
-            *folder = std::path::absolute(&*folder)?;
-            if !folder.is_dir() {
-                return Err(Error::Config(format!(
-                    "{} is not a folder",
-                    folder.display()
-                )));
-            }
+            *folder = existing_folder(folder, "cwd")?;
         }
-        let (tools, named) = (tools.clone(), settings.named_tools());
         let state = SessionState::new(&self.context, self.id, origin, self.blueprint);
         let claimed = self.registry.claim(state);
         let session = Session {
             state: claimed.map_err(|open| Error::SessionBusy(open.id.clone()))?,
             registry: self.registry,
         };
-        session.state.attach().await?;
-        if !tools.is_empty() || !named.is_empty() {
-            let builtins = session.builtin_tools().await?;
-            check_tools(&tools, &builtins)?;
-            let is_known = |name: &String| {
-                builtins.contains(name) || tools.iter().any(|tool| tool.name() == name)
-            };
-            if let Some((purpose, unknown)) = named.iter().find(|(_, name)| !is_known(name)) {
-                return Err(Error::Config(format!(
-                    "{purpose} {unknown:?}, but the session has no such tool"
-                )));
-            }
-        }
+        let process = session.state.attach().await?.process;
+        session.state.check_tool_names(&process).await?;
         Ok(session)
     }
 

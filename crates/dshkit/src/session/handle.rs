@@ -233,6 +233,14 @@ impl Session {
         }))
     }
 
+    /// Waits for its turns, and ends its background jobs by releasing it in the runtime. Unlike
+    /// `close`, that leaves an ephemeral session's files in place.
+    #[doc(hidden)]
+    pub async fn unload(&self) {
+        let _no_turn = self.state.turn_queue.lock().await;
+        self.state.detach().await;
+    }
+
     /// Cancels the session's turns and releases it in the runtime, for every clone of this handle.
     pub async fn close(&self) -> Result<()> {
         // With the bridge this is not asked, since the answer waits for an open that may be stuck.

@@ -1,8 +1,7 @@
 //! What a prompt is made of.
 
+use std::io::Read;
 use std::path::Path;
-
-use tokio::io::AsyncReadExt;
 
 use crate::background;
 use crate::error::{Error, Result};
@@ -74,16 +73,10 @@ impl ContentBlock {
             .to_string_lossy()
             .into_owned();
         let limit = Limits::default().max_prompt_bytes;
-        let data = background::finish(async move {
+        let data = background::unblock(move || {
             let mut data = Vec::new();
-            let read = async {
-                tokio::fs::File::open(&path)
-                    .await?
-                    .take(limit as u64 + 1)
-                    .read_to_end(&mut data)
-                    .await
-            };
-            match read.await {
+            let file = std::fs::File::open(&path);
+            match file.and_then(|file| file.take(limit as u64 + 1).read_to_end(&mut data)) {
                 Ok(_) => Ok(data),
                 Err(error) => Err(std::io::Error::new(
                     error.kind(),

@@ -35,10 +35,6 @@ pub(crate) struct Lease {
 }
 
 impl Process {
-    pub(crate) fn spawn(config: &Config, launch: &Launch) -> Result<HarnessClient> {
-        HarnessClient::launch(config, launch)
-    }
-
     /// Performs the handshake. If that fails, the process is gone before the error returns.
     pub(crate) async fn greet(
         client: HarnessClient,

@@ -14,10 +14,12 @@ use super::watch::Journals;
 use crate::background::{self, lock};
 use crate::client::Registration;
 use crate::error::{Error, Result};
-use crate::host::{Handlers, Host, Tool};
+use crate::host::{Handlers, Host, Tool, check_tools};
 use crate::limits::{SessionMeter, SharedBudget};
 use crate::model::TreeGuard;
-use crate::protocol::bridge::{Close, Handles, Open, Origin, ToolLists};
+use crate::protocol::bridge::{
+    BuiltinTools, Close, Handles, Open, Origin, ProfileTools, ToolLists,
+};
 use crate::protocol::{ContentBlock, Message};
 use crate::settings::{Settings, Skill};
 use crate::store::{Record, Restrictions};
@@ -152,7 +154,7 @@ impl SessionState {
         let strictest = defaults
             .permission
             .into_iter()
-            .chain(recorded.permission)
+            .chain(recorded.permission.or(self.defaults.permission))
             .min();
         given.permission = given.permission.or(strictest);
         if self.for_chat.no_tools {
@@ -171,6 +173,31 @@ impl SessionState {
             before_tool_hook: recorded.before_tool_hook || !self.host.handlers.before.is_empty(),
             own_endpoint: recorded.own_endpoint || own_endpoint,
         }
+    }
+
+    /// Refuses a tool that takes a built-in one's name, and a setting that names no tool.
+    pub(super) async fn check_tool_names(&self, process: &Process) -> Result<()> {
+        let (given, tools) = (lock(&self.given).clone(), lock(&self.tools).clone());
+        let mut named = given.clone().over(&self.defaults).named_tools();
+        if tools.is_empty() && named.is_empty() {
+            return Ok(());
+        }
+        let session_id = self.id.clone();
+        let builtins = process.call(&BuiltinTools { session_id }).await?;
+        check_tools(&tools, &builtins)?;
+        named.retain(|(_, name)| {
+            !builtins.contains(name) && tools.iter().all(|tool| tool.name() != name)
+        });
+        if !named.is_empty() {
+            // Defaults serve many sessions, so they may name a tool that this one's lists remove.
+            let (of_profile, own) = (process.call(&ProfileTools {}).await?, given.named_tools());
+            named.retain(|it| own.contains(it) || !of_profile.contains(&it.1));
+        }
+        named.first().map_or(Ok(()), |(purpose, unknown)| {
+            Err(Error::Config(format!(
+                "{purpose} {unknown:?}, but the session has no such tool"
+            )))
+        })
     }
 
     pub(super) async fn save_record(&self) -> Result<()> {
@@ -308,6 +335,10 @@ impl SessionState {
                 return Err(Error::SessionBusy(self.id.clone()));
             }
             if on_disk != Some(self.restrictions()) {
+                // A misspelt rule must not take the place of a sound one.
+                if on_disk.is_some() {
+                    self.check_tool_names(process).await?;
+                }
                 self.save_record().await?;
             }
             (self.meter).open(self.settings(), self.spending_from.as_ref())?;
@@ -410,6 +441,7 @@ impl SessionState {
         recorded.settings.permission = None;
         let is_plain = lock(&self.given).clone().over(&self.defaults) == Settings::default()
             && lock(&self.tools).is_empty()
+            && self.meter.shared_budget().is_none()
             && self.host.handlers.stop.is_empty()
             && self.host.handlers.usage.is_empty()
             && self.host.handles() == Handles::default();

@@ -10,6 +10,7 @@ use tracing::instrument::WithSubscriber;
 
 use super::process::{Lease, Process};
 use crate::background::{self, lock};
+use crate::client::HarnessClient;
 use crate::client::Link;
 use crate::error::{Error, Result};
 use crate::runtime::{Config, Launch};
@@ -154,7 +155,7 @@ impl Workers {
         if state.closed {
             return Err(Error::TransportClosed("the runtime was closed".into()));
         }
-        let client = Process::spawn(&self.config, &self.launch)?;
+        let client = HarnessClient::launch(&self.config, &self.launch)?;
         state.links.retain(|link| !link.is_gone());
         state.links.push(client.link().clone());
         let (config, launch) = (self.config.clone(), self.launch.clone());

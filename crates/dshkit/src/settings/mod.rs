@@ -6,6 +6,7 @@ mod table;
 #[macro_use]
 mod generate;
 
+pub(crate) mod dotenv;
 mod endpoint;
 mod env;
 mod front_matter;

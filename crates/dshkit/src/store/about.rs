@@ -5,8 +5,8 @@ use std::io;
 
 use serde::{Deserialize, Serialize};
 
-use super::files;
 use super::record::Record;
+use crate::files;
 use crate::settings::Settings;
 
 const VERSION: u32 = 1;
@@ -21,14 +21,7 @@ pub(super) struct About {
 
 impl Record {
     pub(super) fn about(&self) -> io::Result<About> {
-        let Some(bytes) = files::if_found(std::fs::read(self.folder().join(FILE)))? else {
-            return Ok(About::default());
-        };
-        let about: About = serde_json::from_slice(&bytes)?;
-        match about.version {
-            VERSION => Ok(about),
-            _ => Err(io::Error::other("its title and labels need a newer dshkit")),
-        }
+        Ok(files::read_versioned(&self.folder().join(FILE), VERSION)?.unwrap_or_default())
     }
 
     /// Adds the title and labels of `settings`. A fork starts with the labels of its `source`, so

@@ -14,8 +14,10 @@ use serde_json::Value;
 use uuid::Uuid;
 
 use super::Record;
-use super::files::{create_private, entries, if_found, millis, open_lock, replace, try_lock};
 use crate::error::{Error, Result};
+use crate::files::{
+    create_private, entries, if_found, millis, open_lock, read_versioned, replace, try_lock,
+};
 use crate::protocol::bridge::Place;
 
 const VERSION: u32 = 1;
@@ -148,7 +150,7 @@ impl Approvals {
 
     /// Lets every call lapse.
     pub(crate) fn clear(&self) -> io::Result<()> {
-        super::files::remove(&self.0)
+        crate::files::remove(&self.0)
     }
 
     /// An id comes from outside, so only a well-formed one becomes a file's name.
@@ -202,15 +204,5 @@ impl Waiting {
 }
 
 fn read(path: &Path) -> Result<Option<StoredApproval>> {
-    let Some(bytes) = if_found(fs::read(path))? else {
-        return Ok(None);
-    };
-    let stored: Value = serde_json::from_slice(&bytes).unwrap_or_default();
-    let problem = match stored["version"].as_u64() {
-        Some(version) if version > VERSION.into() => "needs a newer dshkit",
-        _ if let Ok(stored) = serde_json::from_value(stored) => return Ok(Some(stored)),
-        _ => "is damaged",
-    };
-    let message = format!("{} {problem}", path.display());
-    Err(io::Error::new(io::ErrorKind::InvalidData, message).into())
+    Ok(read_versioned(path, VERSION)?)
 }

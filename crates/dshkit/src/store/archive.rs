@@ -12,10 +12,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::checkpoints::{self, Checkpoints};
-use super::files;
 use super::layout::Store;
 use super::log::{self, Header};
 use crate::error::{Error, Result};
+use crate::files;
 
 const VERSION: u32 = 1;
 const MANIFEST: &str = "dshkit-session.json";
@@ -92,7 +92,7 @@ impl Store {
         }
         let subagents = self.subagents_of(&[(id, root.header.created_at)])?;
         for (index, found) in [&root].into_iter().chain(&subagents).enumerate() {
-            let (_, text) = log::read(&found.path)?;
+            let text = log::read_whole(&found.path)?;
             add(
                 format!("logs/{index}.jsonl").as_ref(),
                 text.len() as u64,

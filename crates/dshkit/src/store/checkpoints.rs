@@ -11,9 +11,10 @@ use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
-use super::files::{self, millis};
 use super::record::Record;
 use super::snapshot::{Change, Content, FolderCopy, Mirror, Pack};
+use crate::digest::digest_name;
+use crate::files::{self, millis};
 use crate::protocol::ChangedFile;
 
 pub(super) const FOLDER: &str = "checkpoints";
@@ -202,7 +203,7 @@ impl Checkpoints {
 }
 
 pub(super) fn shared_mirror(home: &Path, root: &Path) -> Mirror {
-    let name = files::digest_name(root.as_os_str().as_encoded_bytes());
+    let name = digest_name(root.as_os_str().as_encoded_bytes());
     Mirror(home.join("dshkit").join("mirrors").join(name))
 }
 

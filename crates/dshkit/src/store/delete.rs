@@ -13,8 +13,10 @@ use serde::{Deserialize, Serialize};
 
 use super::checkpoints::{Checkpoints, shared_mirror};
 use super::layout::{Claim, Found, Store, check_root};
-use super::{files, log};
+use super::log;
+use crate::digest::digest_name;
 use crate::error::{Error, Result};
+use crate::files;
 
 const VERSION: u32 = 1;
 /// A new session has its record a moment before its log, and so before the runtime locks it.
@@ -57,7 +59,7 @@ impl Store {
     }
 
     pub(super) fn mark(&self, id: &str) -> Result<Mark> {
-        let path = self.marks().join(files::digest_name(id));
+        let path = self.marks().join(digest_name(id));
         files::create_private(&self.marks())?;
         // It gets its name only once it is locked and whole.
         let mut draft = tempfile::NamedTempFile::new_in(self.marks())?;
@@ -100,7 +102,7 @@ impl Store {
 
     /// The same for one id, which is busy if it is still marked then.
     pub(crate) fn sweep_id(&self, id: &str) -> Result<bool> {
-        let path = self.marks().join(files::digest_name(id));
+        let path = self.marks().join(digest_name(id));
         let was_marked = path.exists();
         self.sweep_mark(&path)?;
         if path.exists() {
@@ -131,7 +133,7 @@ impl Store {
             root,
             ..self.clone()
         };
-        if path.ends_with(files::digest_name(&id))
+        if path.ends_with(digest_name(&id))
             && let Some(lock) = files::try_lock(file)?
             && files::is_at(&lock, path)
         {

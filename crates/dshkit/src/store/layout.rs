@@ -6,10 +6,10 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::files;
 use super::log::{self, Header, Reader};
 use super::record::Record;
 use crate::error::{Error, Result};
+use crate::files;
 
 /// The most that leaves room, in a file name of 255 bytes, for the endings that the runtime adds.
 const MAX_ID_BYTES: usize = 244;

@@ -8,9 +8,9 @@ use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
-use super::files::millis;
 use super::layout::Store;
 use super::log::{self, Reader};
+use crate::files::millis;
 
 const MAX_TITLE_CHARS: usize = 80;
 /// How much of a log is read in search of its first prompt.

@@ -4,7 +4,7 @@
 
 use std::borrow::Cow;
 use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
 use ruzstd::decoding::{BlockDecodingStrategy, FrameDecoder};
@@ -13,7 +13,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 
-use super::files;
+use crate::files;
 
 /// The format that this runtime writes. It reads older ones too.
 pub(super) const VERSION: u32 = 4;
@@ -71,6 +71,20 @@ impl Reader {
                 "it does not start as a session's log does",
             )),
         }
+    }
+
+    /// What is left of the file once the pieces have ended, and whether sound entries lie in it.
+    fn rest(&mut self) -> io::Result<(Vec<u8>, bool)> {
+        let mut rest = Vec::new();
+        self.source.seek(SeekFrom::Start(self.sound_bytes))?;
+        self.source.read_to_end(&mut rest)?;
+        let has_sound_entries = match &mut self.decoder {
+            Some(decoder) => memchr::memmem::find_iter(&rest, ZSTD_MAGIC)
+                .any(|at| at > 0 && frame(decoder, &rest[at..]).is_some()),
+            // One write holds several lines, and can end a turn.
+            None => memchr::memmem::find_iter(&rest, br#"{"type":"turn/end""#).count() > 1,
+        };
+        Ok((rest, has_sound_entries))
     }
 }
 
@@ -138,6 +152,20 @@ pub(super) fn read(path: &Path) -> io::Result<(Header, String)> {
     Ok((header, text))
 }
 
+/// The log's text, for a use that must leave nothing out but an end that a crash has cut short.
+pub(super) fn read_whole(path: &Path) -> io::Result<String> {
+    let (mut reader, _, mut text) = Reader::open(path)?;
+    // The runtime may be adding to it, and what it adds from here on is no damage.
+    let length = fs::metadata(path)?.len();
+    text.extend(reader.by_ref());
+    let at = reader.sound_bytes;
+    if at < length && reader.rest()?.1 {
+        let message = format!("{} is damaged at byte {at}, before its end", path.display());
+        return Err(io::Error::new(io::ErrorKind::InvalidData, message));
+    }
+    Ok(text)
+}
+
 pub(super) fn write(path: &Path, text: &str) -> io::Result<()> {
     if !is_compressed(path) {
         return files::replace(path, text.as_bytes());
@@ -154,20 +182,13 @@ pub(super) fn write(path: &Path, text: &str) -> io::Result<()> {
 pub(super) fn mend_tail(path: &Path) -> io::Result<bool> {
     let (mut reader, ..) = Reader::open(path)?;
     reader.by_ref().for_each(drop);
-    let bytes = fs::read(path)?;
-    let tail = bytes.get(reader.sound_bytes as usize..).unwrap_or_default();
-    let sound_later = match &mut reader.decoder {
-        Some(decoder) => memchr::memmem::find_iter(tail, ZSTD_MAGIC)
-            .any(|at| at > 0 && frame(decoder, &tail[at..]).is_some()),
-        // One write holds several lines, and can end a turn.
-        None => memchr::memmem::find_iter(tail, br#"{"type":"turn/end""#).count() > 1,
-    };
+    let (tail, sound_later) = reader.rest()?;
     if tail.is_empty() || sound_later {
         return Ok(false);
     }
     files::replace(
         &path.with_file_name(format!("damaged-at-{}", reader.sound_bytes)),
-        tail,
+        &tail,
     )?;
     File::options()
         .write(true)

@@ -1,8 +1,6 @@
 //! What is stored of each session: its log, its record and its checkpoints.
 
 // Each module uses only those above it.
-mod files;
-
 mod snapshot;
 
 mod record;

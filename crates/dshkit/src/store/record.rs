@@ -5,8 +5,9 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::files;
+use crate::digest::digest_name;
 use crate::error::{Error, Result};
+use crate::files;
 use crate::protocol::bridge::disk_error;
 use crate::settings::Settings;
 
@@ -42,10 +43,7 @@ impl Record {
     pub(crate) fn of(home: &Path, id: &str) -> Self {
         Self {
             id: id.into(),
-            folder: home
-                .join("dshkit")
-                .join("sessions")
-                .join(files::digest_name(id)),
+            folder: home.join("dshkit").join("sessions").join(digest_name(id)),
         }
     }
 

@@ -119,11 +119,13 @@ struct Turn {
     step: Option<usize>,
 }
 
+/// The data of `turn/start`.
+#[derive(Deserialize)]
+struct Start {
+    turn: u32,
+}
+
 fn turns(text: &str, steps: &[Step]) -> Vec<Turn> {
-    #[derive(Deserialize)]
-    struct Start {
-        turn: u32,
-    }
     let mut turns: Vec<Turn> = Vec::new();
     let (mut queued_at, mut started) = (None, None);
     for (offset, event) in log::events(text) {
@@ -194,7 +196,7 @@ impl History {
     fn read(store: &Store, id: &str) -> Result<Self> {
         let found = store.find(id)?;
         let checkpoints = store.checkpoints(&found);
-        let (mut header_line, steps) = (log::read(&found.path)?.1, checkpoints.steps()?);
+        let (mut header_line, steps) = (log::read_whole(&found.path)?, checkpoints.steps()?);
         let text = header_line.split_off(header_line.find('\n').map_or(0, |end| end + 1));
         let turns = turns(&text, &steps);
         Ok(Self {
@@ -237,19 +239,38 @@ impl History {
         Ok([&self.steps[first]].into_iter().chain(later).collect())
     }
 
-    fn goal_before(&self, number: u32, rewind: Rewind) -> Result<Goal> {
-        let last = self.steps.last().and_then(Step::as_rewind);
-        // The same rewind again: it was killed at its very end, or it left the files for now.
-        if number as usize == self.turns.len() + 1
-            && let Some(RewindStep {
+    /// What the last rewind took from the end of the log, if nothing has happened since.
+    fn just_taken(&self) -> Result<Option<String>> {
+        match self.steps.last().and_then(Step::as_rewind) {
+            Some(RewindStep {
                 before,
                 cut: Some(cut),
                 ..
-            }) = last
-            && before == Some(number)
+            }) if before == Some(self.turns.len() as u32 + 1) => {
+                let tail = self.checkpoints.pack()?.get(&cut.tail)?;
+                Ok(Some(String::from_utf8_lossy_owned(tail)))
+            }
+            _ => Ok(None),
+        }
+    }
+
+    /// The number of the turn that the runtime's turn with this number is a part of.
+    fn number_of(&self, runtime_turn: u32) -> Result<u32> {
+        let text = self.text.clone() + &self.just_taken()?.unwrap_or_default();
+        let starts = log::events(&text).filter(|(_, event)| event.kind == "turn/start");
+        let mut starts = starts.filter_map(|(_, event)| event.data());
+        if !starts.any(|Start { turn }| turn == runtime_turn) {
+            return Err(self.refusal(format!("has no turn {runtime_turn}")));
+        }
+        let turns = turns(&text, &self.steps);
+        Ok(turns.partition_point(|turn| turn.runtime_turn <= runtime_turn) as u32)
+    }
+
+    fn goal_before(&self, number: u32, rewind: Rewind) -> Result<Goal> {
+        // The same rewind again: it was killed at its very end, or it left the files for now.
+        if number as usize == self.turns.len() + 1
+            && let Some(tail) = self.just_taken()?
         {
-            let tail =
-                String::from_utf8_lossy(&self.checkpoints.pack()?.get(&cut.tail)?).into_owned();
             let first_step = self.first_step(&turns(&tail, &self.steps), number, rewind)?;
             return Ok(Goal {
                 first_step,
@@ -391,11 +412,7 @@ impl Store {
         let before = match rewind.to {
             Target::Undo => None,
             Target::Turn(number) => Some(number),
-            Target::RuntimeTurn(number) => Some(
-                history
-                    .turns
-                    .partition_point(|turn| turn.runtime_turn <= number) as u32,
-            ),
+            Target::RuntimeTurn(number) => Some(history.number_of(number)?),
         };
         let goal = match before {
             Some(number) => history.goal_before(number, rewind)?,

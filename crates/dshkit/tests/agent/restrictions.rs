@@ -129,3 +129,46 @@ async fn a_record_is_private_and_one_that_cannot_be_used_keeps_its_session_shut(
     let session = busy.resume_session("s").await.unwrap();
     assert_eq!(refusal(&test, &session, "unrecorded").await, None);
 }
+
+#[tokio::test]
+async fn a_misspelt_rule_is_refused_in_defaults_too_and_leaves_the_stored_one() {
+    let (test, harness) = toucher().await;
+    let rule = |name| serde_json::from_value(json!({"requireApproval": [name]})).unwrap();
+    let session = harness.session().id("s").settings(rule("bash"));
+    let session = session.open().await.unwrap();
+    assert!(refusal(&test, &session, "first").await.is_some());
+    session.close().await.unwrap();
+    for misspelt in [
+        harness.session().id("s").settings(rule("bahs")),
+        harness.session().defaults(rule("Bash")),
+    ] {
+        let error = misspelt.open().await.unwrap_err().to_string();
+        assert!(error.contains("no such tool"), "{error}");
+    }
+    let resumed = harness.resume_session("s").await.unwrap();
+    assert!(refusal(&test, &resumed, "later").await.is_some());
+
+    let without_bash = harness.session().allow_tools(["read"]);
+    without_bash.defaults(rule("bash")).open().await.unwrap();
+
+    // The harness's variable says workspace-write.
+    let read_only = Settings::default().permission(PermissionMode::ReadOnly);
+    let session = harness.session().defaults(read_only).open().await.unwrap();
+    assert!(refusal(&test, &session, "by-default").await.is_some());
+}
+
+#[tokio::test]
+async fn a_handles_fork_keeps_the_shared_budget_and_the_end_of_plan_mode() {
+    let (test, harness) = toucher().await;
+    let budget = dshkit::SharedBudget::new(1.0);
+    let session = harness.session().plan(true).shared_budget(&budget);
+    let session = session.open().await.unwrap();
+    assert!(refusal(&test, &session, "planning").await.is_some());
+    session.set_plan_mode(false).await.unwrap();
+    assert_eq!(refusal(&test, &session, "acting").await, None);
+
+    let before = budget.spent_usd();
+    let fork = session.fork().await.unwrap();
+    assert_eq!(refusal(&test, &fork, "forked").await, None);
+    assert!(budget.spent_usd() > before);
+}

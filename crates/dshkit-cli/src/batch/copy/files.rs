@@ -1,8 +1,10 @@
-//! Copying and removing trees of files, without following a link in them.
+//! Copying trees of files, without following a link in them.
 
 use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
+
+use dshkit::remove_tree;
 
 pub struct Tree<'a> {
     pub source: &'a Path,
@@ -22,7 +24,7 @@ impl Tree<'_> {
         let kind = fs::symlink_metadata(&from).map_err(named)?.file_type();
         let is_merged = kind.is_dir() && fs::symlink_metadata(&to).is_ok_and(|old| old.is_dir());
         if !is_merged {
-            remove(&to)?;
+            remove_tree(&to)?;
         }
         if kind.is_dir() {
             fs::create_dir_all(&to)?;
@@ -61,6 +63,10 @@ impl Tree<'_> {
             return Ok(());
         }
         fs::create_dir_all(self.target.join(path.parent().unwrap_or(path)))?;
+        // Git lists a submodule or a nested clone as one folder, with all that it ignores in it.
+        if !from.components().as_path().is_symlink() && from.join(".git").exists() {
+            return super::make(&from, None, &self.target.join(path), self.hidden);
+        }
         self.copy(path)
     }
 }
@@ -76,30 +82,4 @@ fn symlink(leads_to: &Path, link: &Path) -> io::Result<()> {
             }
         }
     }
-}
-
-/// Removes a file, a link or a tree, if there is one.
-pub fn remove(path: &Path) -> io::Result<()> {
-    match fs::symlink_metadata(path) {
-        Err(_) => Ok(()),
-        Ok(found) if !found.is_dir() => fs::remove_file(path),
-        Ok(_) => fs::remove_dir_all(path).or_else(|_| {
-            #[cfg(unix)]
-            make_writable(path)?;
-            fs::remove_dir_all(path)
-        }),
-    }
-}
-
-/// Some tools, such as Go's, leave folders that even their owner may not change.
-#[cfg(unix)]
-fn make_writable(folder: &Path) -> io::Result<()> {
-    fs::set_permissions(folder, std::os::unix::fs::PermissionsExt::from_mode(0o700))?;
-    for entry in fs::read_dir(folder)? {
-        let entry = entry?;
-        if entry.file_type()?.is_dir() {
-            make_writable(&entry.path())?;
-        }
-    }
-    Ok(())
 }

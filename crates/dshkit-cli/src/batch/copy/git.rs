@@ -5,7 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use super::files;
+use dshkit::remove_tree;
 
 /// No hook or background process of the user's runs, and a commit needs no identity or key.
 const OPTIONS: [&str; 8] = [
@@ -137,13 +137,13 @@ pub fn forget<'a>(copy: &Path, paths: impl Iterator<Item = &'a Path>) -> io::Res
     let mut was_tracked = false;
     for path in paths {
         if !git(copy, &["ls-files", "--"], Some(path.as_ref()))?.is_empty() {
-            files::remove(&copy.join(path))?;
+            remove_tree(&copy.join(path))?;
             was_tracked = true;
         }
     }
     if was_tracked {
         let object_format = ask(copy, &["--show-object-format"])?;
-        files::remove(&copy.join(".git"))?;
+        remove_tree(&copy.join(".git"))?;
         init(copy, &object_format)?;
         git(copy, &["add", "--all", "--force"], None)?;
         git(

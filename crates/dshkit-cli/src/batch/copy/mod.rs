@@ -7,8 +7,6 @@ use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 
-pub use self::files::remove;
-
 /// Copies `source` to the new folder `target`, without the `hidden` paths, which are canonical.
 ///
 /// A repository is copied as a clone would have it: without ignored files, and here without any

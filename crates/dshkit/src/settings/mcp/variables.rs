@@ -72,9 +72,9 @@ impl<'a> Variables<'a> {
         if let Some(path) = server.env_file.take().map(|name| self.project.join(name)) {
             let refuse = |problem: &str| format!("`envFile` {}: {problem}", path.display());
             let text = read_text(&path).map_err(|problem| refuse(&problem))?;
-            for pair in dotenvy::from_read_iter(text.as_bytes()) {
-                // The library's message would quote the line, which may hold a key.
-                let (name, value) = pair.map_err(|_| {
+            for pair in crate::settings::dotenv::pairs(&text) {
+                // The line is not quoted, since it may hold a key.
+                let (name, value) = pair.ok_or_else(|| {
                     refuse("a line is not NAME=value; put quotes around a value with spaces")
                 })?;
                 server.env.entry(name).or_insert(value);

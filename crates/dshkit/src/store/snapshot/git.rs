@@ -93,13 +93,8 @@ fn text(path: &Path) -> String {
     String::from_utf8_lossy(&read(path)).into_owned()
 }
 
-/// The last value of `key`. The two keys that matter each belong to one section only.
 fn setting(config: &Path, key: &str) -> Option<String> {
-    text(config).lines().rev().find_map(|line| {
-        let (name, value) = line.split_once('=')?;
-        let value = value.split(['#', ';']).next()?.trim().trim_matches('"');
-        name.trim().eq_ignore_ascii_case(key).then(|| value.into())
-    })
+    crate::git_config::setting(&text(config), key)
 }
 
 /// Reads versions 2 to 4 of the format that `git help gitformat-index` describes.

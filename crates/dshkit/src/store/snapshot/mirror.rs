@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use super::copy::FolderCopy;
 use super::pack::Pack;
 use super::scan::Tree;
-use crate::store::files;
+use crate::files;
 
 const LOCK: &str = "lock";
 const TREE: &str = "tree";

@@ -36,7 +36,7 @@ impl Content {
     }
 }
 
-/// Only ever appended to, so a reader needs no lock. One process writes at a time.
+/// Only ever appended to, so other processes can read it without a file lock. One process writes at a time.
 pub(crate) struct Pack(Mutex<File>);
 
 impl Pack {

@@ -12,6 +12,7 @@ use super::change::{Change, Version};
 use super::dir::{from_path, join, to_path};
 use super::git::Repository;
 use super::pack::Pack;
+use crate::digest::hex;
 use crate::protocol::ChangedFile;
 
 const CONTEXT_LINES: usize = 3;
@@ -149,10 +150,7 @@ fn object_id<D: Digest>(bytes: Option<&[u8]>) -> String {
         return "00".repeat(<D as Digest>::output_size());
     };
     let hash = D::new_with_prefix(format!("blob {}\0", bytes.len())).chain_update(bytes);
-    hash.finalize()
-        .iter()
-        .map(|byte| format!("{byte:02x}"))
-        .collect()
+    hex(&hash.finalize())
 }
 
 /// A path as git writes it: in C's quotes, unless it is plain ASCII.

@@ -12,8 +12,9 @@ use tempfile::{TempDir, tempdir};
 
 use super::edits::{edit, read, write};
 use crate::Error;
+use crate::files;
 use crate::store::checkpoints::Cause;
-use crate::store::{Checkpoints, Rewind, Rewound, RunningTurn, Store, files, log};
+use crate::store::{Checkpoints, Rewind, Rewound, RunningTurn, Store, log};
 
 struct Session {
     scratch: TempDir,
@@ -279,4 +280,23 @@ fn a_turn_that_was_killed_is_rewound_apart_from_later_changes() {
         [Path::new("user")]
     );
     assert_eq!(["agent", "user"].map(|name| session.file(name)), ["0", "1"]);
+}
+
+#[test]
+fn a_log_with_damage_before_its_end_is_not_shortened() {
+    let session = Session::new();
+    session.turn(|_| {});
+    let sound = fs::read(&session.log).unwrap();
+    let cut_short = &sound[..10];
+    let damaged = [&sound, cut_short, &sound].concat();
+    fs::write(&session.log, &damaged).unwrap();
+    let refused = session.store.rewind("s", Rewind::before(1)).unwrap_err();
+    assert!(
+        refused.to_string().contains("is damaged at byte"),
+        "{refused}"
+    );
+    assert_eq!(fs::read(&session.log).unwrap(), damaged);
+
+    fs::write(&session.log, [&sound, cut_short].concat()).unwrap();
+    assert_eq!(session.rewind(Rewind::before(1)).turns, 0);
 }

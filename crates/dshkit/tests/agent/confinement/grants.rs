@@ -363,3 +363,51 @@ async fn uploads_follow_a_fork_and_a_history_into_its_own_folder() {
     }
     harness.close().await.unwrap();
 }
+
+#[tokio::test]
+async fn a_search_sees_what_a_command_sees_and_obeys_gits_ignore_rules() {
+    let rig = Rig::new().await;
+    let folder = rig.test.workspace();
+    for name in [
+        "src/kept",
+        "src/by-project",
+        "src/by-repository",
+        "src/by-user",
+    ] {
+        put(folder.join(name), "needle");
+    }
+    put(folder.join(".gitignore"), "by-project");
+    put(folder.join(".git/info/exclude"), "by-repository");
+    put(rig.root.join("user/.config/git/ignore"), "by-user");
+    let granted = put(rig.root.join("granted/file"), "needle, granted");
+    symlink(granted.parent().unwrap(), folder.join("to-granted")).unwrap();
+    let outside = put(rig.root.join("outside/file"), "needle CANARY");
+    symlink(outside.parent().unwrap(), folder.join("to-outside")).unwrap();
+    let config = Config {
+        hidden_paths: vec![
+            put(folder.join("src/settings"), "needle CANARY"),
+            put(folder.join("private/a"), "needle CANARY").with_file_name(""),
+        ],
+        ..rig.config(&[("HOME", rig.root.join("user").to_str().unwrap())])
+    };
+    let harness = DeepSeekHarness::start(config).await.unwrap();
+    let session = harness.session().read([granted.parent().unwrap()]);
+    let session = session.open().await.unwrap();
+    let grep = |path: &str| ("grep", json!({"pattern": "needle", "path": path}));
+    let table = [
+        (grep("."), "src/kept"),
+        (grep("src"), "src/kept"),
+        (grep("src/settings"), "No matches"),
+        (("glob", json!({"pattern": "kept"})), "src/kept"),
+        (grep("to-granted"), "needle, granted"),
+        (grep("../granted"), "needle, granted"),
+        (grep("to-outside"), "No such file"),
+        (grep(".."), "granted/file"),
+        (
+            ("glob", json!({"pattern": "env", "path": "/usr/bin"})),
+            "env",
+        ),
+    ];
+    rig.expect(&session, &table).await;
+    assert!(!rig.model_saw("CANARY") && !rig.model_saw("src/by-"));
+}

@@ -201,3 +201,38 @@ async fn toolchains_and_packages_can_be_used_but_not_changed_and_their_tokens_st
         "{shown}"
     );
 }
+
+#[tokio::test]
+async fn the_sandbox_is_not_started_through_a_link_that_the_agent_can_change() {
+    use std::os::unix::fs::{PermissionsExt, symlink};
+    let mut machine = Machine::new();
+    let (bin, path) = (
+        machine.root.join("project/bin"),
+        std::env::var("PATH").unwrap(),
+    );
+    fs::create_dir(&bin).unwrap();
+    symlink(which::which("bwrap").unwrap(), bin.join("bwrap")).unwrap();
+    machine
+        .variables
+        .push(("PATH", format!("{}:{path}", bin.display())));
+    let confinement = machine.confine("project", Settings::default());
+    expect(&confinement, &[("rm bin/bwrap && echo gone", "gone")]).await;
+    let planted = put(bin.join("bwrap"), "#!/bin/sh\necho CANARY");
+    fs::set_permissions(planted, PermissionsExt::from_mode(0o755)).unwrap();
+    expect(&confinement, &[("echo confined", "confined")]).await;
+}
+
+#[tokio::test]
+async fn one_command_can_do_without_the_sessions_network() {
+    let (machine, greet) = (Machine::new(), greeter("hello"));
+    let confinement = machine.confine("project", Settings::default().network(true));
+    assert!(confinement.shell(&greet).await.unwrap().success());
+    assert!(
+        !confinement
+            .shell(greet)
+            .network(false)
+            .await
+            .unwrap()
+            .success()
+    );
+}

@@ -10,7 +10,8 @@ async fn a_commit_works_wherever_the_repository_names_the_folder_and_its_hooks_s
         "[user]\nname = Ann \\\"A\\\" B\nemail = ann@example.test\n[http]\nextraHeader = CANARY";
     put(machine.root.join("user/.gitconfig"), settings);
     let set_up = "git init -q library && git -C library commit -qm first --allow-empty && cd project && git init -q \
-        && mkdir -p inner .husky && touch inner/file && git config core.hooksPath .husky \
+        && mkdir -p inner .husky/_ && touch inner/file && git config core.hooksPath .husky/_ \
+        && sed -i '/hooksPath/s/$/ # shared/' .git/config \
         && git -c protocol.file.allow=always submodule -q add ../library deps/library \
         && git add . && git commit -qm first && git worktree add -q ../worktree \
         && mkdir ../forged ../forged-module && cp ../worktree/.git ../forged \

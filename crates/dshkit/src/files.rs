@@ -1,4 +1,4 @@
-//! File handling that the store's parts share.
+//! File handling that several parts share.
 
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{self, Write};
@@ -7,25 +7,15 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use sha2::{Digest, Sha256};
 
-/// A file name for any text, also where the file system ignores case.
-pub(super) fn digest_name(text: impl AsRef<[u8]>) -> String {
-    let digest = Sha256::digest(text);
-    digest[..16]
-        .iter()
-        .map(|byte| format!("{byte:02x}"))
-        .collect()
-}
-
-pub(super) fn millis(time: SystemTime) -> u64 {
+pub(crate) fn millis(time: SystemTime) -> u64 {
     time.duration_since(UNIX_EPOCH)
         .unwrap_or_default()
         .as_millis() as u64
 }
 
 /// `None` in place of the error that there is no such file.
-pub(super) fn if_found<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+pub(crate) fn if_found<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         result => result.map(Some),
@@ -33,13 +23,13 @@ pub(super) fn if_found<T>(result: io::Result<T>) -> io::Result<Option<T>> {
 }
 
 /// The entries of a folder, which has none if it is missing.
-pub(super) fn entries(folder: &Path) -> io::Result<Vec<PathBuf>> {
+pub(crate) fn entries(folder: &Path) -> io::Result<Vec<PathBuf>> {
     let entries = if_found(fs::read_dir(folder))?.into_iter().flatten();
     entries.map(|entry| Ok(entry?.path())).collect()
 }
 
 /// Makes a folder that only this user can enter, and its parents.
-pub(super) fn create_private(folder: &Path) -> io::Result<()> {
+pub(crate) fn create_private(folder: &Path) -> io::Result<()> {
     let mut builder = DirBuilder::new();
     #[cfg(unix)]
     std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
@@ -47,7 +37,7 @@ pub(super) fn create_private(folder: &Path) -> io::Result<()> {
 }
 
 /// Replaces a file in one step, which a power cut leaves done or undone.
-pub(super) fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
+pub(crate) fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
     let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
     file.write_all(bytes)?;
     file.as_file().sync_data()?;
@@ -57,7 +47,7 @@ pub(super) fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
 
 /// Removes whatever is at `path`, following no link. The agent's tools may have left folders in it
 /// that cannot be written or read.
-pub(crate) fn remove(path: &Path) -> io::Result<()> {
+pub fn remove(path: &Path) -> io::Result<()> {
     let removed = match if_found(path.symlink_metadata())? {
         None => return Ok(()),
         Some(meta) if meta.is_dir() => fs::remove_dir_all(path),
@@ -80,7 +70,7 @@ pub(crate) fn remove(path: &Path) -> io::Result<()> {
     if_found(removed).map(drop)
 }
 
-pub(super) fn open_lock(path: &Path) -> io::Result<File> {
+pub(crate) fn open_lock(path: &Path) -> io::Result<File> {
     File::options()
         .read(true)
         .write(true)
@@ -90,7 +80,7 @@ pub(super) fn open_lock(path: &Path) -> io::Result<File> {
 }
 
 /// The file, locked until it is closed, or `None` if someone else has it locked.
-pub(super) fn try_lock(file: File) -> io::Result<Option<File>> {
+pub(crate) fn try_lock(file: File) -> io::Result<Option<File>> {
     match file.try_lock() {
         Ok(()) => Ok(Some(file)),
         Err(TryLockError::WouldBlock) => Ok(None),
@@ -98,27 +88,53 @@ pub(super) fn try_lock(file: File) -> io::Result<Option<File>> {
     }
 }
 
+/// Reads a JSON file with a `version` field, which is looked at first, since a later version may
+/// have any shape. `None` if there is no file.
+pub(crate) fn read_versioned<T: DeserializeOwned>(
+    path: &Path,
+    known: u32,
+) -> io::Result<Option<T>> {
+    let Some(bytes) = if_found(fs::read(path))? else {
+        return Ok(None);
+    };
+    let stored: serde_json::Value = serde_json::from_slice(&bytes).unwrap_or_default();
+    match stored["version"].as_u64() {
+        Some(version) if version > known.into() => Err(unreadable(path, true)),
+        _ => (serde_json::from_value(stored).map(Some)).map_err(|_| unreadable(path, false)),
+    }
+}
+
+fn unreadable(path: &Path, is_newer: bool) -> io::Error {
+    let problem = if is_newer {
+        "needs a newer dshkit"
+    } else {
+        "is damaged"
+    };
+    io::Error::new(
+        io::ErrorKind::InvalidData,
+        format!("{} {problem}", path.display()),
+    )
+}
+
 /// The version of the checkpoints' binary files, which is their first byte.
 const BINARY_VERSION: u8 = 1;
 
-pub(super) fn encode(value: &impl Serialize) -> io::Result<Vec<u8>> {
+pub(crate) fn encode(value: &impl Serialize) -> io::Result<Vec<u8>> {
     postcard::to_extend(value, vec![BINARY_VERSION]).map_err(io::Error::other)
 }
 
-pub(super) fn decode<T: DeserializeOwned>(path: &Path) -> io::Result<T> {
-    let problem = match fs::read(path)?.split_first() {
-        Some((&BINARY_VERSION, body)) if let Ok(value) = postcard::from_bytes(body) => {
-            return Ok(value);
-        }
-        Some((&version, _)) if version > BINARY_VERSION => "needs a newer dshkit",
-        _ => "is damaged",
-    };
-    let message = format!("{} {problem}", path.display());
-    Err(io::Error::new(io::ErrorKind::InvalidData, message))
+pub(crate) fn decode<T: DeserializeOwned>(path: &Path) -> io::Result<T> {
+    match fs::read(path)?.split_first() {
+        Some((&BINARY_VERSION, body)) if let Ok(value) = postcard::from_bytes(body) => Ok(value),
+        first => Err(unreadable(
+            path,
+            first.is_some_and(|(&version, _)| version > BINARY_VERSION),
+        )),
+    }
 }
 
 /// Whether `path` still names this open file. A lock on one that has been removed guards nothing.
-pub(super) fn is_at(file: &File, path: &Path) -> bool {
+pub(crate) fn is_at(file: &File, path: &Path) -> bool {
     let (Ok(_open), Ok(_named)) = (file.metadata(), path.metadata()) else {
         return false;
     };
