@@ -5,8 +5,9 @@ use dshkit::{Config, DeepSeekHarness};
 
 use super::{Sample, work};
 use crate::client::CLIENTS;
-use crate::procfs::{cpu_ms, descendants};
-use crate::table::Unit::Ms;
+use crate::procfs::{cpu_ms, descendants, footprint_below};
+use crate::table::Unit::{Mb, Ms};
+use crate::table::quantile;
 use crate::trial::{Trial, answer_to, timed};
 
 /// The runtime's packages that dshkit edits as they load.
@@ -37,15 +38,17 @@ pub async fn shortcuts(trial: &Trial) -> Sample {
 
     let mut readings = Vec::new();
     for (variant, config) in all_or_none.into_iter().chain(but_one) {
-        let (start, step) = costs(trial, config).await?;
+        let (start, memory, step) = costs(trial, config).await?;
         readings.push(Ms.of(format!("{variant}: cold start"), start));
+        readings.push(Mb.of(format!("{variant}: memory after it"), memory));
         readings.push(Ms.of(format!("{variant}: the runtime's CPU for a step"), step));
     }
     Ok(readings)
 }
 
-/// The milliseconds to a first answer, and of the runtime's CPU for a step of a turn with tools.
-async fn costs(trial: &Trial, config: Config) -> Result<(f64, f64)> {
+/// The milliseconds to a first answer, the runtime's megabytes then, and the milliseconds of its
+/// CPU for a step of a turn with tools.
+async fn costs(trial: &Trial, config: Config) -> Result<(f64, f64, f64)> {
     let steps = trial.count(60);
     work::prepare(trial, steps)?;
     let start = async || {
@@ -55,7 +58,16 @@ async fn costs(trial: &Trial, config: Config) -> Result<(f64, f64)> {
     };
     // The cached code is for the sources of the variant before.
     start().await?.close().await?;
-    let (harness, cold) = timed(start()).await?;
+    let mut starts = Vec::new();
+    let harness = loop {
+        let (harness, ms) = timed(start()).await?;
+        starts.push(ms);
+        if starts.len() == 3 {
+            break harness;
+        }
+        harness.close().await?;
+    };
+    let memory = footprint_below(std::process::id())?.resident_mb;
 
     let runtime = descendants(std::process::id())?[0];
     let before = cpu_ms(runtime)?;
@@ -63,5 +75,5 @@ async fn costs(trial: &Trial, config: Config) -> Result<(f64, f64)> {
     ensure!(reply.text == answer_to("work"), "wrong answer: {reply:?}");
     let step = (cpu_ms(runtime)? - before) / steps as f64;
     harness.close().await?;
-    Ok((cold, step))
+    Ok((quantile(starts, 0.5), memory, step))
 }
