@@ -6,7 +6,7 @@
 
 /** @import { AnsweredCall, AskApproval } from "./protocol.js" */
 /** @import { Agent, Block, Bridge, LogEvent, Owned } from "./types.js" */
-import { CLIENT_SOURCE } from "./content.mjs";
+import { clientMessage } from "./content.mjs";
 import { hide, inOwnTurn } from "./own-turn.mjs";
 import { Refusal } from "./wire.mjs";
 
@@ -130,11 +130,7 @@ export async function finishReply(bridge, owner, answered, announce) {
         replaced.map(({ seq }) => seq),
       );
     } else {
-      const note = {
-        content: [{ type: "text", text: TAKING_OVER }],
-        source: { kind: CLIENT_SOURCE },
-      };
-      session.append("user/message", llm.createUserMessage(note), SHOWN);
+      session.append("user/message", clientMessage(llm, TAKING_OVER), SHOWN);
     }
     log("assistant/message", { message: reply, stream: [] }, SHOWN);
 

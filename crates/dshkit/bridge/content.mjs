@@ -1,11 +1,20 @@
-// Moves uploaded bytes into the runtime's attachment store.
+// What goes into a message: uploads, moved into the runtime's store, and the client's own words.
 
 /** @import { Block, Bridge, HistoryMessage } from "./types.js" */
-import { service } from "./lookup.mjs";
+import { service } from "./runtime.mjs";
 import { describe, Refusal } from "./wire.mjs";
 
 /** The source of a message that the client wrote, which is kept out of the visible history. */
 export const CLIENT_SOURCE = "dshkit";
+
+/**
+ * @param {Bridge["llm"]} llm
+ * @param {string} [text] Without one, the message is empty.
+ */
+export function clientMessage(llm, text) {
+  const content = text ? [{ type: "text", text }] : [];
+  return llm.createUserMessage({ content, source: { kind: CLIENT_SOURCE } });
+}
 
 /**
  * Replaces inline images and files with references to stored attachments.

@@ -4,14 +4,12 @@
 /** @import { Agent, Bridge, Context, Execution, Owned } from "./types.js" */
 import { askApproval } from "./approvals.mjs";
 import { admit } from "./content.mjs";
-import { ownerOf, parentIdOf, service } from "./lookup.mjs";
+import { ownerOf, parentIdOf } from "./lookup.mjs";
 import { connectServers, withoutServerTools } from "./mcp/servers.mjs";
+import { service } from "./runtime.mjs";
 import { offerSkills } from "./skills.mjs";
-import { offerSubagents, shapeSubagent, toolListOf } from "./subagents.mjs";
+import { INSTRUCTIONS, offerSubagents, shapeSubagent, toolListOf } from "./subagents.mjs";
 import { describe, Refusal } from "./wire.mjs";
-
-/** After every section of the stock prompt. */
-const INSTRUCTIONS_ORDER = 10300;
 
 /**
  * @param {Owned} owner
@@ -63,13 +61,7 @@ export function applyTurnSetup(bridge, owner, { tools, instructions }) {
   const undo = tools.map((tool) => scope.tools.register(definition(bridge, owner, tool)));
   if (instructions) {
     const { text, replace: complete } = instructions;
-    const section = {
-      name: "dshkit",
-      order: INSTRUCTIONS_ORDER,
-      text,
-      complete,
-      interpolate: false,
-    };
+    const section = { ...INSTRUCTIONS, text, complete };
     undo.push(scope.systemPrompt.section(section));
   }
   Object.assign(owner, { tools, turnSetup: { key, undo }, newSeries: true });

@@ -1,7 +1,6 @@
 // Finds the session that an agent belongs to.
 
 /** @import { Agent, Bridge, Owned } from "./types.js" */
-export { service } from "./runtime.mjs";
 
 /**
  * @param {Bridge} bridge

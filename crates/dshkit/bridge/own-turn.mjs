@@ -2,6 +2,7 @@
 // agent numbers its turns itself, so the agent is made to take one that asks the model nothing.
 
 /** @import { Agent, Bridge, Message } from "./types.js" */
+import { clientMessage } from "./content.mjs";
 
 /**
  * @template T
@@ -11,7 +12,7 @@
  * @returns {Promise<T | undefined>} Nothing if the agent was cancelled before the turn.
  */
 export async function inOwnTurn({ ctx, llm }, agent, write) {
-  const opener = llm.createUserMessage({ content: [], source: { kind: "dshkit" } });
+  const opener = clientMessage(llm);
   /** @type {Promise<T> | undefined} */
   let written;
   /** @type {(step: { messages: Message[], turn: number, signal: AbortSignal }, next: () => unknown) => Promise<unknown>} */

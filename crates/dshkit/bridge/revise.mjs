@@ -2,10 +2,11 @@
 
 /** @import { Revise } from "./protocol.js" */
 /** @import { Agent, Bridge, Log } from "./types.js" */
-import { admitAll, CLIENT_SOURCE } from "./content.mjs";
+import { admitAll, clientMessage } from "./content.mjs";
 import { conversationIn } from "./conversation.mjs";
-import { opened, service } from "./lookup.mjs";
+import { opened } from "./lookup.mjs";
 import { hide, inOwnTurn } from "./own-turn.mjs";
+import { service } from "./runtime.mjs";
 import { read, replayInto } from "./stored.mjs";
 import { dropStrandedPrompts } from "./turns.mjs";
 import { Refusal } from "./wire.mjs";
@@ -78,11 +79,7 @@ export async function revise(bridge, { sessionId, hide: ranges, append, note }) 
         log("system/message", { ...place, message: llm.createSystemMessage("") }, shown);
       for (const range of ranges) hide(bridge, agent, place, visibleIn(session, range));
       replayInto(bridge, log, place, messages, params.model);
-      if (note) {
-        const content = [{ type: "text", text: note }];
-        const message = llm.createUserMessage({ content, source: { kind: CLIENT_SOURCE } });
-        log("user/message", message, shown);
-      }
+      if (note) log("user/message", clientMessage(llm, note), shown);
     } finally {
       log("step/end", place);
     }

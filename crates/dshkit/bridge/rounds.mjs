@@ -2,7 +2,7 @@
 
 /** @import { GiveVerdict } from "./protocol.js" */
 /** @import { Agent, Bridge, Turn } from "./types.js" */
-import { CLIENT_SOURCE } from "./content.mjs";
+import { clientMessage } from "./content.mjs";
 import { opened } from "./lookup.mjs";
 
 /**
@@ -22,10 +22,7 @@ export async function awaitVerdicts({ llm, wire }, agent, turn, rest) {
     if (turn.stopping) return;
     wire.notify("bridge.resting", { sessionId: agent.id });
     const text = await turn.verdict.promise;
-    if (text && !turn.stopping) {
-      const content = [{ type: "text", text }];
-      agent.followup(llm.createUserMessage({ content, source: { kind: CLIENT_SOURCE } }));
-    }
+    if (text && !turn.stopping) agent.followup(clientMessage(llm, text));
     await rest();
   } while (latest() !== judged);
 }

@@ -5,7 +5,7 @@
 import { accessSync, constants } from "node:fs";
 import { admitAll } from "./content.mjs";
 import { conversationIn, isSaid } from "./conversation.mjs";
-import { service } from "./lookup.mjs";
+import { service } from "./runtime.mjs";
 
 /** @param {Bridge} bridge */
 const persistence = (bridge) => service(bridge, "sessionPersistence", "store sessions");

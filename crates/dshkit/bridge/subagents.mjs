@@ -8,8 +8,8 @@ import { ownerOf, parentIdOf } from "./lookup.mjs";
 import { service } from "./runtime.mjs";
 
 const NAMED_ID = /^([a-z0-9-]+)_[0-9a-f-]{36}$/;
-/** After every section of the stock prompt. */
-const INSTRUCTIONS_ORDER = 10300;
+/** The program's part of a system prompt, which comes after every section of the stock one. */
+export const INSTRUCTIONS = { name: "dshkit", order: 10300, interpolate: false };
 
 /**
  * The definition that a subagent was started from. One that has gone since leaves it no tools.
@@ -47,10 +47,7 @@ export function shapeSubagent(bridge, owner, child) {
   const allow = toolListOf(bridge, owner, child)?.filter((name) => bridge.ctx.tools.get(name));
   if (allow) child.ctx.tools.restrict({ allow });
   const text = definitionOf(owner, child)?.instructions;
-  if (text) {
-    const section = { name: "dshkit", order: INSTRUCTIONS_ORDER, text, interpolate: false };
-    child.ctx.systemPrompt.section(section);
-  }
+  if (text) child.ctx.systemPrompt.section({ ...INSTRUCTIONS, text });
 }
 
 /**

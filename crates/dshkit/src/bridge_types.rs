@@ -8,7 +8,8 @@ use schemars::generate::SchemaSettings;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde_json::Value;
 
-use crate::protocol::bridge::{self, RefusalCode};
+use crate::protocol::bridge::{self};
+use crate::protocol::refusal::RefusalCode;
 use crate::protocol::{ContentBlock, Message};
 use crate::{confine, host, model};
 

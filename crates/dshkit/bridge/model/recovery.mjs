@@ -2,6 +2,7 @@
 
 /** @import { Agent, Block, Bridge, Execution } from "../types.js" */
 /** @import { Attempt } from "./types.js" */
+import { clientMessage } from "../content.mjs";
 import { retrying } from "./attempt.mjs";
 
 /** How many replies in a row may have broken arguments before the next such fails the turn. */
@@ -67,8 +68,7 @@ function dropFlaggedInput({ llm }, { session }) {
       surfaceOp === "append" &&
       !STANDING_NOTES.includes(data.source.kind)
     ) {
-      const empty = llm.createUserMessage({ content: [], source: { kind: "dshkit" } });
-      session.append(type, empty, replacing);
+      session.append(type, clientMessage(llm), replacing);
     }
   }
 }

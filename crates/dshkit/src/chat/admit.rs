@@ -2,7 +2,7 @@
 
 use super::align::{Alignment, Keep, align};
 use super::conversation::{Action, Conversation};
-use super::gate::Gate;
+use super::gate::{Gate, OpeningPermit};
 use super::history::{self, Seed};
 use super::registry::{Lease, Registry};
 use super::request::ChatRequest;
@@ -37,13 +37,10 @@ impl Admission<'_> {
         };
         if let Some(held) = &mut lease {
             let builder = self.pool.session().id(held.id());
-            let found = match self.continued(held) {
-                None => match self.reopen_at_approval(held, builder).await {
-                    // Another process has the turn, so a copy goes on without that call.
-                    Err(Error::SessionBusy(_)) => None,
-                    reopened => reopened?,
-                },
-                continued => continued,
+            let found = match self.take_up(held, builder).await {
+                // Another process has the turn, so a copy goes on without that call.
+                Err(Error::SessionBusy(_)) => None,
+                found => found?,
             };
             if let Some((mut conversation, action)) = found
                 && let Some(lease) = lease.take()
@@ -119,19 +116,13 @@ impl Admission<'_> {
         {
             self.registry.close_superseded(last_words);
         }
-        let mut admitted = self.new_turn(lease, conversation, seed);
-        admitted.action.opening = Some(opening);
-        Ok(admitted)
+        Ok(self.new_turn(lease, conversation, seed, Some(opening)))
     }
 
     /// The conversation's own session, changed in place so that the model sees the request's history.
     pub async fn named(self, mut lease: Lease) -> Result<Admitted> {
         let builder = self.named_session(lease.id());
-        let found = match self.continued(&mut lease) {
-            None => self.reopen_at_approval(&mut lease, builder).await?,
-            continued => continued,
-        };
-        if let Some((conversation, action)) = found {
+        if let Some((conversation, action)) = self.take_up(&mut lease, builder).await? {
             return Ok(Admitted {
                 lease,
                 conversation,
@@ -147,9 +138,20 @@ impl Admission<'_> {
         conversation.stop().await;
         let log = self.pool.outline(lease.id()).await?;
         revise(&conversation, align(&log, &seed.messages, Keep::InOrder)).await?;
-        let mut admitted = self.new_turn(lease, conversation, seed);
-        admitted.action.opening = Some(opening);
-        Ok(admitted)
+        Ok(self.new_turn(lease, conversation, seed, Some(opening)))
+    }
+
+    /// The conversation that the request goes on with: one that is open, or one that was stored
+    /// while a call waited for approval.
+    async fn take_up(
+        &self,
+        lease: &mut Lease,
+        builder: SessionBuilder,
+    ) -> Result<Option<(Conversation, Action)>> {
+        match self.continued(lease) {
+            None => self.reopen_at_approval(lease, builder).await,
+            continued => Ok(continued),
+        }
     }
 
     fn named_session(&self, id: &str) -> SessionBuilder {
@@ -170,11 +172,18 @@ impl Admission<'_> {
     }
 
     /// Starts a turn in a session that now holds the request's history.
-    pub fn new_turn(self, lease: Lease, mut conversation: Conversation, seed: Seed) -> Admitted {
+    pub fn new_turn(
+        self,
+        lease: Lease,
+        mut conversation: Conversation,
+        seed: Seed,
+        opening: Option<OpeningPermit>,
+    ) -> Admitted {
         let action = Action {
             prompt: seed.prompt,
             lapsed: self.lapsed_approvals(),
             warnings: seed.warnings,
+            opening,
             ..Action::default()
         };
         (conversation.transcript, conversation.matches_transcript) = (self.supplied, true);

@@ -40,9 +40,7 @@ impl Admission<'_> {
                             .id(lease.id())
                             .history(seed.messages.clone());
                         let conversation = Conversation::open(builder, self.request, false).await?;
-                        let mut admitted = self.new_turn(lease, conversation, seed);
-                        admitted.action.opening = opening;
-                        return Ok(admitted);
+                        return Ok(self.new_turn(lease, conversation, seed, opening));
                     }
                     stored => stored?,
                 };

@@ -2,7 +2,7 @@
 
 use super::{HarnessClient, InitializeResult};
 use crate::error::{Error, Result};
-use crate::protocol::bridge::decode_refusal;
+use crate::protocol::refusal::decode_refusal;
 use crate::runtime::{self, Config, Launch};
 
 impl HarnessClient {

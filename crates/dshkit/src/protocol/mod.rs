@@ -5,6 +5,7 @@ mod content;
 mod event;
 mod message;
 mod notification;
+pub(crate) mod refusal;
 mod stored;
 mod transcript;
 mod turn_end;

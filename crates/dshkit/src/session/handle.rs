@@ -243,11 +243,8 @@ impl Session {
 
     /// Cancels the session's turns and releases it in the runtime, for every clone of this handle.
     pub async fn close(&self) -> Result<()> {
-        // With the bridge this is not asked, since the answer waits for an open that may be stuck.
-        if self.state.context.stock.is_some()
-            && let Some(lease) = self.state.current_lease().await
-        {
-            lease.process.need_bridge("closing a session")?;
+        if self.state.context.stock.is_some() && self.state.current_lease().await.is_some() {
+            return Err(super::process::needs_bridge("closing a session"));
         }
         self.state.closed.cancel();
         self.state.released.cancelled().await;

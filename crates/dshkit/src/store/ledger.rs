@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::record::Record;
 use crate::error::{Error, Result};
 use crate::protocol::Spending;
-use crate::protocol::bridge::disk_error;
+use crate::protocol::refusal::disk_error;
 
 const VERSION: u32 = 1;
 const FILE: &str = "spending.jsonl";

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::digest::digest_name;
 use crate::error::{Error, Result};
 use crate::files;
-use crate::protocol::bridge::disk_error;
+use crate::protocol::refusal::disk_error;
 use crate::settings::Settings;
 
 const VERSION: u32 = 1;
