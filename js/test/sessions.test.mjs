@@ -4,7 +4,16 @@ import assert from "node:assert/strict";
 import { readdirSync } from "node:fs";
 import { getErrorMetadata } from "dshkit";
 import { post, typed } from "./support/browser.mjs";
-import { call, provide, reply, setUp, testBoth, testOnce, user } from "./support/setup.mjs";
+import {
+  call,
+  provide,
+  reply,
+  setUp,
+  startModel,
+  testBoth,
+  testOnce,
+  user,
+} from "./support/setup.mjs";
 
 const write = (file_path) => reply(call("write", { file_path, content: "x" }));
 const said = (request) => request.messages.map(([, text]) => text);
@@ -80,4 +89,13 @@ testOnce("a seeded session stays if it has an open approval", async (t, ai) => {
   await ai.generateText({ model, messages });
   await dsh.close();
   assert.deepEqual(ids(await provide(llm).sessions.list()), [asked.providerMetadata.dsh.sessionId]);
+});
+
+testOnce("a session of its own endpoint does not go on at the harness's", async (t, ai) => {
+  const { llm, dsh } = await setUp(t, { otherwise: "ok" }, { defaults: { sessionId: "s" } });
+  const own = await startModel(t, { otherwise: "ok" });
+  const settings = { baseURL: own.env.DEEPSEEK_BASE_URL, apiKey: "own" };
+  await ai.generateText({ model: dsh(undefined, settings), prompt: "Private" });
+  await assert.rejects(ai.generateText({ model: dsh(), prompt: "More" }), /endpoint of its own/);
+  assert.deepEqual(await llm.requests(), []);
 });
