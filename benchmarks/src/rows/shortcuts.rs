@@ -1,6 +1,6 @@
 //! The row about what the shortcuts save.
 
-use anyhow::{Result, ensure};
+use anyhow::ensure;
 use dshkit::{Config, DeepSeekHarness};
 
 use super::{Sample, work};
@@ -11,9 +11,8 @@ use crate::table::quantile;
 use crate::trial::{Trial, answer_to, timed};
 
 /// The runtime's packages that dshkit edits as they load.
-const EDITED: [&str; 5] = [
+const EDITED: [&str; 4] = [
     "cordis",
-    "dsh-util-values",
     "dsh-session-projection",
     "dsh-app-boot",
     "dsh-tool-web",
@@ -38,17 +37,12 @@ pub async fn shortcuts(trial: &Trial) -> Sample {
 
     let mut readings = Vec::new();
     for (variant, config) in all_or_none.into_iter().chain(but_one) {
-        let (start, memory, step) = costs(trial, config).await?;
-        readings.push(Ms.of(format!("{variant}: cold start"), start));
-        readings.push(Mb.of(format!("{variant}: memory after it"), memory));
-        readings.push(Ms.of(format!("{variant}: the runtime's CPU for a step"), step));
+        readings.extend(costs(trial, &variant, config).await?);
     }
     Ok(readings)
 }
 
-/// The milliseconds to a first answer, the runtime's megabytes then, and the milliseconds of its
-/// CPU for a step of a turn with tools.
-async fn costs(trial: &Trial, config: Config) -> Result<(f64, f64, f64)> {
+async fn costs(trial: &Trial, variant: &str, config: Config) -> Sample {
     let steps = trial.count(60);
     work::prepare(trial, steps)?;
     let start = async || {
@@ -74,6 +68,16 @@ async fn costs(trial: &Trial, config: Config) -> Result<(f64, f64, f64)> {
     let reply = harness.start_session(None).send("work").await?;
     ensure!(reply.text == answer_to("work"), "wrong answer: {reply:?}");
     let step = (cpu_ms(runtime)? - before) / steps as f64;
+    let (turns, before) = (trial.count(60), cpu_ms(runtime)?);
+    for _ in 0..turns {
+        harness.start_session(None).send("hello").await?;
+    }
+    let turn = (cpu_ms(runtime)? - before) / turns as f64;
     harness.close().await?;
-    Ok((quantile(starts, 0.5), memory, step))
+    Ok(vec![
+        Ms.of(format!("{variant}: cold start"), quantile(starts, 0.5)),
+        Mb.of(format!("{variant}: memory after it"), memory),
+        Ms.of(format!("{variant}: the runtime's CPU for a step"), step),
+        Ms.of(format!("{variant}: for a warm turn"), turn),
+    ])
 }

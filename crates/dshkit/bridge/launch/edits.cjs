@@ -55,21 +55,6 @@ const EDITS = {
       '|| prop < "a" && parseInt(prop).toString() === prop',
     ],
   ],
-  // Each object that is logged has the source text of its constructor compared.
-  "dsh-util-values/lib/index.js": [
-    [
-      "function hasIntrinsicConstructor(prototype, name) {",
-      oneLine(`function hasIntrinsicConstructor(prototype, name) {
-        if (prototype === (name === "Array" ? Array : Object).prototype) return true;`),
-    ],
-    [
-      "function snapshotJsonValue(value) {",
-      oneLine(`import { copyPlain } from "dshkit:json.mjs";
-      function snapshotJsonValue(value) {
-        const copy = copyPlain(value);
-        if (copy !== undefined) return copy;`),
-    ],
-  ],
   // Reading one projection of a session revisits all of them, even if nothing was logged since.
   "dsh-session-projection/lib/index.js": [
     [

@@ -3,17 +3,11 @@
 const fs = require("node:fs");
 const nodeModule = require("node:module");
 const path = require("node:path");
-const { pathToFileURL } = require("node:url");
 const { applyEdits } = require("./edits.cjs");
 const { Memo, materialize } = require("./store.cjs");
 
 /** A module that is packed inside the executable. */
 const PACKED_URL = /^file:\/\/\/([A-Z]:\/)?snapshot\//;
-
-/** How an edited module names a file of this folder. */
-const OURS = "dshkit:";
-const ownModule = (/** @type {string} */ specifier) =>
-  pathToFileURL(path.join(__dirname, specifier.slice(OURS.length))).href;
 
 /**
  * @param {typeof process.dlopen} nativeDlopen
@@ -31,7 +25,6 @@ exports.install = (nativeDlopen, saveAfterMs) => {
     resolve(specifier, context, next) {
       const parent = context.parentURL ?? "";
       if (!PACKED_URL.test(parent)) return next(specifier, context);
-      if (specifier.startsWith(OURS)) return next(ownModule(specifier), context);
       const folder = parent.slice(0, parent.lastIndexOf("/"));
       const question = `${folder} ${specifier} ${context.conditions}`;
       const known = memo.get(question);

@@ -235,37 +235,6 @@ async fn a_users_plugin_finds_every_service_and_the_edited_modules_behave_as_bef
     assert!(reports[1].ends_with("true,cannot get property \"absent\" without inject,true"));
 }
 
-#[tokio::test]
-async fn the_quick_copy_judges_every_value_as_the_runtime_does() {
-    let test = agreeable().await;
-    let report = test.home().join("report");
-    let plugin = format!(
-        r#"import fs from "node:fs";
-        import {{ inspect }} from "node:util";
-        export const inject = ["loader"];
-        export async function apply(ctx) {{
-            const {{ snapshotJsonValue }} = await ctx.loader.import("@deepseek-ai/dsh-util-values");
-            const cycle = {{}}, shared = [1];
-            cycle.self = cycle;
-            const values = [
-                null, "", 0, -0, NaN, 1n, undefined, () => {{}}, new Date(0), new (class A {{}})(), cycle,
-                [1, , 2], Object.assign([1, , 2], {{ x: 1 }}), [undefined], {{ a: undefined }}, [shared, shared],
-                {{ [Symbol.iterator]: 1 }}, Object.defineProperty({{}}, "hidden", {{ value: 1 }}),
-                Object.create(null), JSON.parse('{{"__proto__": {{"a": 1}}, "toString": 2, "7": 3}}'),
-                JSON.parse("[".repeat(100) + "]".repeat(100)), {{ b: [{{ c: "é", d: 1.5 }}], a: false }},
-            ];
-            const copies = values.flatMap((value) => [value, {{ in: [value] }}]).map((value) => {{
-                const copy = snapshotJsonValue(value);
-                return [copy, copy === value];
-            }});
-            fs.writeFileSync({report:?}, inspect(copies, {{ depth: null }}));
-        }}"#
-    );
-    let [stock, ours] = stock_and_ours(with_plugin(&test, &plugin), "hi", &report).await;
-    assert_eq!(stock, ours);
-    assert!(ours.contains("d: 1.5") && ours.contains("__proto__"));
-}
-
 /// Takes a turn without the bridge and one with it, and returns what each left in `report`.
 async fn stock_and_ours(config: Config, prompt: &str, report: &Path) -> [String; 2] {
     let report_of = async |bridge| {
