@@ -8,12 +8,16 @@ import type {
 import { unlessAborted, watch } from "./abort.js";
 import { notify } from "./callbacks.js";
 import { rethrow, toError } from "./errors.js";
+import { Bell, turnToStart } from "./event-loop.js";
 import type { Failure, NativeCall, NativeChat, Part, Start } from "./native.js";
 import type { DshModelSettings } from "./options.js";
 import { collect, partConverter } from "./parts.js";
 import { convertRequest } from "./request.js";
 
 type Parts = AsyncGenerator<LanguageModelV3StreamPart, void>;
+
+/** The most parts that cross at once, so that a backlog does not stall the event loop. */
+const BATCH = 256;
 
 /** What the models of one provider share. */
 export interface Backend {
@@ -31,12 +35,20 @@ export function createModel(
   async function begin(options: LanguageModelV3CallOptions, live: boolean) {
     const signal = options.abortSignal;
     signal?.throwIfAborted();
+    await turnToStart();
     const { request, dispatch, warnings, callbacks } = convertRequest(modelId, settings, options);
     const chat = await unlessAborted(backend.ready(), signal);
     signal?.throwIfAborted();
     try {
-      const call = chat.start(request, live, dispatch);
-      const parts = read(call, options, [...backend.warnings, ...warnings], callbacks.onStart);
+      const bell = new Bell();
+      const call = chat.start(request, live, dispatch, bell.ring);
+      const parts = read(
+        call,
+        bell,
+        options,
+        [...backend.warnings, ...warnings],
+        callbacks.onStart,
+      );
       return { call, parts };
     } catch (error) {
       rethrow(error);
@@ -74,6 +86,7 @@ export function createModel(
 /** A call's parts. The first is held until there is content, or the call has ended. */
 async function* read(
   call: NativeCall,
+  bell: Bell,
   { abortSignal: signal, tools }: LanguageModelV3CallOptions,
   warnings: SharedV3Warning[],
   onStart: DshModelSettings["onStart"],
@@ -84,7 +97,7 @@ async function* read(
   let begun = false;
   try {
     for (;;) {
-      const batch: (Start | Part | Failure)[] = JSON.parse(await call.next());
+      const batch: (Start | Part | Failure)[] = JSON.parse(call.take(BATCH));
       for (const part of batch) {
         signal?.throwIfAborted();
         if (part.type === "failure") throw toError(part);
@@ -99,9 +112,10 @@ async function* read(
           begun = true;
           yield { type: "stream-start", warnings };
         }
-        yield* convert(part);
+        for (const converted of convert(part)) yield converted;
         if (part.type === "finish") return;
       }
+      await (batch.length < BATCH ? bell.wait() : setImmediate());
     }
   } finally {
     unwatch();

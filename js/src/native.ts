@@ -81,8 +81,8 @@ export type Part =
   | Finish;
 
 export interface NativeCall {
-  /** A JSON array of `Start`, `Part` and `Failure`. */
-  next(): Promise<string>;
+  /** What is waiting, as a JSON array of `Start`, `Part` and `Failure`. */
+  take(most: number): string;
   steer(text: string): Promise<boolean>;
   abort(): void;
   readonly active: boolean;
@@ -93,7 +93,12 @@ export interface NativeChat {
   readonly defaultModel: string;
   prepare(): Promise<void>;
   warm(): Promise<void>;
-  start(request: string, live: boolean, dispatch: (call: string) => Promise<string>): NativeCall;
+  start(
+    request: string,
+    live: boolean,
+    dispatch: (call: string) => Promise<string>,
+    onMore: () => void,
+  ): NativeCall;
   sessions(request: string): Promise<string>;
   close(): Promise<void>;
 }

@@ -6,18 +6,31 @@ mod sessions;
 pub mod testing;
 mod wire;
 
+use std::sync::{Arc, Mutex, PoisonError};
+use std::task::{Context, Poll, Wake, Waker};
+
 use dshkit::chat::{AbortHandle, Chat, ChatOptions, ChatStream, Steering};
 use dshkit::{Config, Error, Settings, runtime};
-use futures_util::FutureExt;
+use futures_util::StreamExt;
+use napi::Status;
 use napi::bindgen_prelude::within_runtime_if_available;
+use napi::threadsafe_function::{ThreadsafeFunction, ThreadsafeFunctionCallMode};
 use napi_derive::napi;
-use tokio::sync::{Mutex, OnceCell};
+use tokio::sync::OnceCell;
 
 use callbacks::Dispatcher;
 use failure::{describe, thrown};
 
-/// The most parts that cross at once, so that a backlog does not stall Node's event loop.
-const BATCH: usize = 256;
+/// Tells JavaScript that a call has more parts. It is held weakly, so it does not keep Node alive.
+type OnMore = ThreadsafeFunction<(), (), (), Status, false, true>;
+
+struct Bell(OnMore);
+
+impl Wake for Bell {
+    fn wake(self: Arc<Self>) {
+        self.0.call((), ThreadsafeFunctionCallMode::NonBlocking);
+    }
+}
 
 /// Refuses settings that are unknown or of the wrong type. `place` is where the user gave them.
 #[napi]
@@ -97,6 +110,7 @@ impl NativeChat {
         request: String,
         live: bool,
         dispatcher: Dispatcher,
+        on_more: OnMore,
     ) -> napi::Result<NativeCall> {
         let chat = self.prepared()?;
         let request = wire::request(&request, dispatcher).map_err(thrown)?;
@@ -108,6 +122,7 @@ impl NativeChat {
             handle: parts.abort_handle(),
             steering: parts.steering(),
             parts: Mutex::new(parts),
+            bell: Arc::new(Bell(on_more)).into(),
         })
     }
 
@@ -134,24 +149,28 @@ impl NativeChat {
     }
 }
 
-/// One call. Node stays alive only while it waits in `next`.
+/// One call.
 #[napi]
 pub struct NativeCall {
     parts: Mutex<ChatStream>,
+    bell: Waker,
     handle: AbortHandle,
     steering: Steering,
 }
 
 #[napi]
 impl NativeCall {
-    /// Waits for a part, and returns it with those right behind it. A failure counts as a part.
+    /// The parts that are waiting. A failure counts as one. If they are fewer than `most`, `on_more`
+    /// is called once there is another.
     #[napi]
-    pub async fn next(&self) -> napi::Result<String> {
-        let mut parts = self.parts.lock().await;
-        let first = parts.next().await;
-        let ready = std::iter::from_fn(|| parts.next().now_or_never()?);
-        let batch = first.into_iter().chain(ready).take(BATCH);
-        let batch: Result<Vec<_>, _> = batch
+    pub fn take(&self, most: u32) -> napi::Result<String> {
+        let mut parts = self.parts.lock().unwrap_or_else(PoisonError::into_inner);
+        let context = &mut Context::from_waker(&self.bell);
+        let ready = std::iter::from_fn(|| match parts.poll_next_unpin(context) {
+            Poll::Ready(part) => part,
+            Poll::Pending => None,
+        });
+        let batch: Result<Vec<_>, _> = (ready.take(most as usize))
             .map(|part| match part {
                 Ok(part) => serde_json::to_string(&part),
                 Err(error) => Ok(describe(error)),
